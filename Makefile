@@ -9,8 +9,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 quickstart: $(INSTALLED)
 	$(BIN)/python -m experiments.train --dataset=demo --preset=tiny --workdir=runs/quickstart
-	$(BIN)/python -m experiments.paraphrase_demo --model_dir=runs/quickstart/model
-	$(BIN)/python -m experiments.forest_demo
+	$(BIN)/python -m experiments.demos.paraphrase --model_dir=runs/quickstart/model
+	$(BIN)/python -m experiments.demos.forest
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal

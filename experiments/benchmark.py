@@ -12,7 +12,7 @@ from pathlib import Path
 
 from absl import flags
 
-from experiments import cli
+from experiments.support import cli
 
 _SUITES = {
     "training": "training_step",

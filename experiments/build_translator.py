@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from experiments import cli
+from experiments.support import cli
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("source", None, "Sentences to translate from.", FLAGS, required=True)

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from experiments import cli
+from experiments.support import cli
 from semiring.files import InputError
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from experiments import cli, runtime, settings
+from experiments.support import cli, runtime, settings
 from lbow_jax.config import DataConfig, SearchConfig
 
 FLAGS = flags.FlagValues()

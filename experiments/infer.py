@@ -13,7 +13,7 @@ from typing import Any
 
 from absl import flags
 
-from experiments import cli
+from experiments.support import cli
 from semiring.files import InputError
 
 FLAGS = flags.FlagValues()

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from experiments import cli, runtime, settings
+from experiments.support import cli, runtime, settings
 from lbow_jax.config import DataConfig
 from semiring.files import read_lines
 

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from experiments import cli, runtime, settings
+from experiments.support import cli, runtime, settings
 from lbow_jax.config import SearchConfig
 from semiring.files import read_lines
 

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from absl import flags
 
-from experiments import cli, runtime, settings
 from experiments.paper.rows import PUBLISHED, ROWS, parse_rows
+from experiments.support import cli, runtime, settings
 from lbow_jax.config import RiskConfig, make_config
 from semiring.files import write_atomically
 

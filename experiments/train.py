@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from experiments import cli, hosts, runtime, settings
+from experiments.support import cli, hosts, runtime, settings
 from lbow_jax.config import make_config
 
 FLAGS = flags.FlagValues()

@@ -16,7 +16,7 @@ from typing import Any
 
 from absl import flags
 
-from experiments import cli, translator_flags
+from experiments.support import cli, translator_flags
 from semiring.files import read_lines
 
 FLAGS = flags.FlagValues()

@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from experiments import cli, runtime, translator_flags
-from experiments.training_methods import METHODS, Training
+from experiments.support import cli, runtime, translator_flags
+from experiments.support.training_methods import METHODS, Training
 from semiring.files import InputError, read_lines
 
 if TYPE_CHECKING:

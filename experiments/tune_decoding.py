@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from experiments import cli, runtime, settings
+from experiments.support import cli, runtime, settings
 from lbow_jax.config import DataConfig, SearchConfig
 from semiring.files import write_atomically
 

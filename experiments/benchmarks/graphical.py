@@ -14,7 +14,8 @@ import jax
 import numpy as np
 from tabulate import tabulate
 
-from experiments import infer, runtime
+from experiments import infer
+from experiments.support import runtime
 from semiring import graphical
 from semiring.files import read_lines
 from semiring.formats.uai import read_uai

@@ -18,8 +18,8 @@ import scipy.sparse
 from absl import flags
 from tabulate import tabulate
 
-from experiments import cli, runtime
 from experiments.benchmarks.engine_timing import best_times
+from experiments.support import cli, runtime
 from semiring.core.features import SparseFeatures
 from semiring.forests.forest import Forest
 from semiring.forests.targets import Names

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from experiments import runtime
+from experiments.support import runtime
 from lbow_jax.config import Config
 from lbow_jax.data.batches import Batch
 

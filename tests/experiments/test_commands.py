@@ -8,15 +8,15 @@ import pytest
 
 from experiments import (
     benchmark,
-    constraint_study,
     evaluate,
     neighbours,
     paraphrase,
-    paraphrase_demo,
-    runtime,
     tune_decoding,
 )
 from experiments.__main__ import COMMANDS
+from experiments.demos import paraphrase as paraphrase_demo
+from experiments.studies import constraints as constraint_study
+from experiments.support import runtime
 from lbow_jax import Paraphraser
 from lbow_jax.decoding import tuning
 from tests.experiments.commands import run, start
@@ -27,7 +27,7 @@ LINES = ["A man rides a motorcycle down the road.", "", "Zoë holds a cup at nig
 @pytest.fixture(autouse=True)
 def _leave_the_process_as_it_was(monkeypatch):
     monkeypatch.setattr(runtime, "keep_freed_memory", lambda: None)
-    monkeypatch.setattr("experiments.cli._log_to_standard_error", lambda: None)
+    monkeypatch.setattr("experiments.support.cli._log_to_standard_error", lambda: None)
 
 
 @pytest.fixture

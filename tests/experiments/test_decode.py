@@ -5,7 +5,8 @@ import math
 import pytest
 
 import semiring as sr
-from experiments import decode, decoding_tables
+from experiments import decode
+from experiments.studies import decoding as decoding_tables
 from semiring.decoding.decoder import METHODS
 
 
@@ -21,7 +22,7 @@ GREEN = "it is green now\n\n\nsí\n"
 
 @pytest.fixture(autouse=True)
 def _files(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("experiments.cli._log_to_standard_error", lambda: None)
+    monkeypatch.setattr("experiments.support.cli._log_to_standard_error", lambda: None)
     caplog.set_level(logging.INFO, "experiments")
     monkeypatch.chdir(tmp_path)
     files = {

@@ -1,6 +1,6 @@
 import re
 
-from experiments import forest_demo
+from experiments.demos import forest as forest_demo
 
 
 def test_the_demo_prints_the_known_answers_and_learns_the_reference(capsys):

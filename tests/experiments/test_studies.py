@@ -4,8 +4,10 @@ import jax
 import numpy as np
 import pytest
 
-from experiments import parsing_study, tagging_study, treebank
-from experiments.treebank import TAGS, Sentence
+from experiments.studies import parsing as parsing_study
+from experiments.studies import tagging as tagging_study
+from experiments.studies import treebank
+from experiments.studies.treebank import TAGS, Sentence
 from semiring import InputError
 
 

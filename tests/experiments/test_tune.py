@@ -3,8 +3,10 @@
 import pytest
 
 import semiring as sr
-from experiments import runtime, tune, tuning_table
+from experiments import tune
 from experiments.benchmarks import risk_gradient
+from experiments.studies import tuning as tuning_table
+from experiments.support import runtime
 from semiring.formats.weights import read_weights
 
 N_BEST = "".join(

@@ -8,7 +8,8 @@ import sys
 import pytest
 
 import semiring as sr
-from experiments import runtime, translate, tune
+from experiments import translate, tune
+from experiments.support import runtime
 from semiring.files import InputError
 from semiring.training.corpus import Tuned
 from semiring.translation import (

@@ -1,13 +1,13 @@
 """Shows the neighbours, bag and paraphrases of a few sentences that a model never trained on.
 
-python -m experiments.paraphrase_demo --model_dir=runs/quickstart/model
+python -m experiments.demos.paraphrase --model_dir=runs/quickstart/model
 """
 
 from collections.abc import Sequence
 
 from absl import flags
 
-from experiments import cli, runtime
+from experiments.support import cli, runtime
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)

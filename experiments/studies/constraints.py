@@ -1,6 +1,6 @@
 """Counts how often a model obeys --require and --forbid, and edits of its bag, on test sentences.
 
-    python -m experiments.constraint_study --model_dir=runs/mscoco/model
+    python -m experiments.studies.constraints --model_dir=runs/mscoco/model
 
 Each sentence must use a content word of its references that its plain paraphrase lacks, and a word
 pair from them, and must avoid the plain paraphrase's first content word.
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from absl import flags
 
-from experiments import cli, runtime, settings
+from experiments.support import cli, runtime, settings
 from lbow_jax.config import DataConfig
 
 if TYPE_CHECKING:

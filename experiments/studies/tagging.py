@@ -1,6 +1,6 @@
 """Tags parts of speech with a chain, then with factors between a document's repeated words.
 
-    python -m experiments.tagging_study --train_file=DEV.conllu --test_file=TEST.conllu
+    python -m experiments.studies.tagging --train_file=DEV.conllu --test_file=TEST.conllu
 
 Each occurrence of a word is linked to the next, whatever their case. The chain is one factor.
 """
@@ -14,8 +14,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from experiments import cli, treebank
-from experiments.treebank import TAGS, Batch, Document
+from experiments.studies import treebank
+from experiments.studies.treebank import TAGS, Batch, Document
+from experiments.support import cli
 from semiring import graphical
 from semiring.core.schedule import extended
 from semiring.structures.sequences import LinearChain

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from experiments import cli
+from experiments.support import cli
 
 FLAGS = flags.FlagValues()
 _STEPS = flags.DEFINE_integer("steps", 20, "Gradient steps.", lower_bound=0, flag_values=FLAGS)

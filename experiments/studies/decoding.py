@@ -1,6 +1,6 @@
 """Compares the decoders on real forests and lattices, and prints the tables of docs/decoding.md.
 
-    python -m experiments.decoding_tables --data_dir=data --study=btec
+    python -m experiments.studies.decoding --data_dir=data --study=btec
 
 Every setting is chosen on the development set, and each test set is decoded once.
 """
@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from absl import flags
 
 import semiring as sr
-from experiments import cli
 from experiments.decode import divergence_table
+from experiments.support import cli
 
 if TYPE_CHECKING:
     from semiring.decoding.metrics import Metric

@@ -1,6 +1,6 @@
 """Compares the training methods on BTEC: tunes on dev, and scores each row once on test.
 
-    python -m experiments.tuning_table --data_dir=DATA --output=runs/tuning
+    python -m experiments.studies.tuning --data_dir=DATA --output=runs/tuning
 
 DATA/btec has {dev,test}.forests.jsonl.xz, {dev,test}.references.tsv and initial.weights. A row's
 settings, and the winning row, are chosen by BLEU on held-out folds of dev.
@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from absl import flags
 
-from experiments import cli, runtime
+from experiments.support import cli, runtime
 
 if TYPE_CHECKING:
     from semiring.training.corpus import Corpus, Tuned

@@ -1,6 +1,6 @@
 """Parses with the projective trees as one factor, then with grandparent and sibling factors too.
 
-    python -m experiments.parsing_study --train_file=DEV.conllu --test_file=TEST.conllu
+    python -m experiments.studies.parsing --train_file=DEV.conllu --test_file=TEST.conllu
 
 The parser is given the treebank's tags. The score is the percentage of words with the right head.
 """
@@ -16,8 +16,9 @@ import jax.numpy as jnp
 import numpy as np
 from absl import flags
 
-from experiments import cli, treebank
-from experiments.treebank import TAGS, Batch, Document, Sentence
+from experiments.studies import treebank
+from experiments.studies.treebank import TAGS, Batch, Document, Sentence
+from experiments.support import cli
 from semiring import graphical
 from semiring.core.quantities import viterbi
 from semiring.core.schedule import extended

@@ -1,1 +1,0 @@
-"""Commands that tie `lbow_jax` and `semiring` together."""

@@ -1,0 +1,1 @@
+"""What several commands share: flags, process settings and error handling."""

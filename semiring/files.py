@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import functools
 import gzip
 import io
 import lzma
@@ -13,6 +14,9 @@ from pathlib import Path
 from typing import IO, Any
 
 PathLike = str | os.PathLike[str]
+
+# In characters. JSON often comes on one line: MSCOCO's training captions take 92 million.
+MAX_LINE_LENGTH = 2**27
 
 
 class InputError(ValueError):
@@ -37,11 +41,14 @@ def open_binary(path: PathLike) -> Iterator[io.BufferedReader]:
             raise InputError(f"{path}: the archive is truncated or damaged ({error})") from None
 
 
-def read_lines(path: PathLike, *, encoding: str = "utf-8") -> Iterator[str]:
+def read_lines(
+    path: PathLike, *, encoding: str = "utf-8", max_length: int = MAX_LINE_LENGTH
+) -> Iterator[str]:
     """Streams a text file's lines without their endings, which may be LF, CRLF or CR.
 
     A byte-order mark (UTF-8 or UTF-16) overrides `encoding`. Bytes that do not decode are an
-    error that names their line: an encoding is never guessed.
+    error that names their line: an encoding is never guessed. So is a line of more than
+    `max_length` characters, of which no more than that is read.
     """
     name = "standard input" if path == "-" else path
     with open_binary(path) as stream:
@@ -56,12 +63,19 @@ def read_lines(path: PathLike, *, encoding: str = "utf-8") -> Iterator[str]:
             raise InputError(f"unknown encoding {encoding!r}; try utf-8 or cp1252") from None
         number = 0
         try:
-            for number, line in enumerate(text, 1):
+            lines = iter(functools.partial(text.readline, max_length + 1), "")
+            for number, line in enumerate(lines, 1):
                 if "\0" in line or (not line.isascii() and _has_undecoded_bytes(line)):
                     raise InputError(
                         f"{name}, line {number}: not {encoding} text; save the file as UTF-8"
                     )
-                yield line.removesuffix("\n")
+                line = line.removesuffix("\n")
+                if len(line) > max_length:
+                    raise InputError(
+                        f"{name}, line {number}: longer than the limit of {max_length:,} "
+                        "characters; is this the right file?"
+                    )
+                yield line
         except UnicodeError:
             raise InputError(
                 f"{name}, after line {number}: not {encoding} text; save the file as UTF-8"

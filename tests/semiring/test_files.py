@@ -30,3 +30,13 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, name):
         write(None)
     assert [path.name for path in tmp_path.iterdir()] == [name]
     assert list(read_lines(tmp_path / name)) == ["start old"]
+
+
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
+def test_a_line_past_the_limit_is_refused_before_its_end_is_read(tmp_path, ending):
+    whole = gzip.compress(b"12345" + ending + b"x" * 10**6)
+    (tmp_path / "file").write_bytes(whole[:-20])  # Reading on would meet the truncation.
+    lines = read_lines(tmp_path / "file", max_length=5)
+    assert next(lines) == "12345"
+    with pytest.raises(InputError, match="line 2: longer than the limit of 5 characters"):
+        next(lines)

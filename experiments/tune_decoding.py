@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from experiments.support import cli, runtime, settings
-from lbow_jax.config import DataConfig, SearchConfig
+from lbow_jax.config import NOVELTIES, DataConfig, SearchConfig
 from semiring.files import write_atomically
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ FLAGS = flags.FlagValues()
 flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)
 flags.DEFINE_enum("metric", "ibleu", ["ibleu", "bleu4"], "What to maximise.", FLAGS)
 flags.DEFINE_multi_float(
-    "novelty", [0.0, 0.1, 0.2, 0.4], "A novelty penalty to try; may be repeated.", 0, None, FLAGS
+    "novelty", list(NOVELTIES), "A novelty penalty to try; may be repeated.", 0, None, FLAGS
 )
 flags.DEFINE_integer("sentences", 2000, "Most development sentences.", 1, flag_values=FLAGS)
 flags.DEFINE_string("plot", None, "An SVG file for BLEU against self-BLEU.", FLAGS)
@@ -33,6 +33,7 @@ settings.define_flags(SearchConfig, FLAGS, without=_TUNED)
 
 
 def _tune() -> None:
+    runtime.keep_freed_memory()
     runtime.cache_compilations()
     from tabulate import tabulate
 

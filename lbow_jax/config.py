@@ -236,6 +236,7 @@ class RunConfig(Settings):
 
 
 CONSENSUS = ("mbr", "variational")
+NOVELTIES = (0.0, 0.1, 0.2, 0.4)  # What tuning tries by default.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -253,7 +254,7 @@ class LatticeSettings(Settings):
     novelty: float = _setting(0.0, "Penalty for each of the source's 1- to 4-grams in an output.")
 
     def feeding(self) -> "SearchConfig":
-        """The search that fills the lattice, with nothing else set that would recompile it."""
+        """The search that fills the lattice."""
         return SearchConfig(self.lattice_search, temperature=self.lattice_temperature)
 
 
@@ -269,6 +270,9 @@ class SearchConfig(LatticeSettings):
     beam_size: int = _setting(5, "Hypotheses that beam search keeps.", least=1, below=257)
     length_penalty: float = _setting(1.0, "Beam search ranks by log p / length ** this.")
     temperature: float = _setting(1.0, "Divides the logits when sampling.", least=0.01)
+    rare_word_reward: float = _setting(
+        0.0, "With copy_from_source: reward for each unknown source word that an output keeps."
+    )
     seed: int = _setting(0, "Seed of sampled bags and words.", below=2**31)
 
     @property
@@ -277,8 +281,9 @@ class SearchConfig(LatticeSettings):
         return self.beam_size if self.decoder == "beam" else 1
 
     def feeding(self) -> "SearchConfig":
-        shared = {name: getattr(self, name) for name in ("length_penalty", "seed", "novelty")}
-        return dataclasses.replace(super().feeding(), **shared)
+        return dataclasses.replace(
+            self, decoder=self.lattice_search, temperature=self.lattice_temperature
+        )
 
     def summary(self) -> str:
         """The decoder, and the settings that are not at their defaults."""

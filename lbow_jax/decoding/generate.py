@@ -11,7 +11,7 @@ import numpy as np
 from lbow_jax.config import SearchConfig
 from lbow_jax.data.vocabulary import PAD
 from lbow_jax.decoding.constraints import Automaton, stack_automata
-from lbow_jax.decoding.search import Query, jitted_search
+from lbow_jax.decoding.search import Query, search
 from lbow_jax.model import Model
 from lbow_jax.models.network import Network, Params
 from lbow_jax.models.planner import Bag
@@ -42,7 +42,7 @@ class Request(NamedTuple):
 class Generated(NamedTuple):
     """A search's outputs, best first, the bag behind them, and the words with over half a vote.
 
-    `scores` are the outputs' log probabilities, less any novelty penalty.
+    `scores` are the outputs' log probabilities, with the search's penalties and rewards.
     """
 
     outputs: list[list[str]]
@@ -63,7 +63,7 @@ def generate(
     results = {}
     batch_size = max(1, min(BATCH_SIZE, _MOST_HYPOTHESES // width))
     for places, query in _queries(model, requests, config.seed, batch_size):
-        found = jitted_search(model.network, config, width, readable, model.params, query)
+        found = search(model.network, config, width, readable, model.params, query)
         words, scores, (bag, modes, *_) = jax.device_get(found)
         for row, place in enumerate(places):
             kept, source = np.isfinite(scores[row]), requests[place].source
@@ -118,6 +118,7 @@ def _queries(
     for place, request in enumerate(requests):
         kinds.setdefault((_slots(model, request), request.automaton is None), []).append(place)
     for (slots, _), alike in kinds.items():
+        alike.sort(key=lambda place: len(requests[place].source))  # So that a batch ends together.
         for start in range(0, len(alike), size):
             places = alike[start : start + size]
             batch = [requests[place] for place in places]

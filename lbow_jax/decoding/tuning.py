@@ -2,26 +2,25 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lbow_jax.config import CONSENSUS, SearchConfig
+from lbow_jax.config import CONSENSUS, NOVELTIES, SearchConfig
 from lbow_jax.decoding import consensus
 from lbow_jax.decoding.generate import Request, Tokens
-from lbow_jax.evaluation.scores import ibleu
+from lbow_jax.evaluation.scores import CORPUS_SCORES, TITLES, ibleu
 from lbow_jax.model import Decoding, Model
 from semiring import bleu
 from semiring.decoding.decoder import Decoder
-from semiring.decoding.metrics import Metric
+from semiring.training.metrics import Metric
 from semiring.decoding.tuning import tune_decoder
 from semiring.files import InputError
 
 _log = logging.getLogger(__name__)
-_LENGTH_PENALTIES = (0.5, 1.0, 1.5, 2.0, 3.0)
-_BEAM_SIZES = (3, 5, 10, 20)
-_NOVELTIES = (0.0, 0.1, 0.2, 0.4)
+_LENGTH_PENALTIES = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0)
+_BEAM_SIZES = (2, 3, 5, 10, 20)
 _SCALES = (0.5, 1.0, 2.0)
 
 
@@ -43,29 +42,18 @@ def _scorer(group: Sequence[Tokens]) -> Callable[[Tokens], np.ndarray]:
     return lambda words: np.concatenate([scorer.statistics(words) for scorer in against])
 
 
-def _both(statistics: np.ndarray) -> list[Any]:
-    return [bleu.bleu_score(half) for half in np.split(statistics, 2, axis=-1)]
-
-
-# Their references are a whole group: the source, and then its paraphrases.
-METRICS = {
-    "ibleu": Metric("iBLEU", _scorer, lambda statistics: ibleu(*_both(statistics))),
-    "bleu4": Metric("BLEU-4", _scorer, lambda statistics: _both(statistics)[0]),
-}
-
-
 def tune_decoding(
     model: Model,
     groups: Sequence[Sequence[Tokens]],
     base: SearchConfig,
     *,
     metric: str = "ibleu",
-    novelties: Sequence[float] = _NOVELTIES,
+    novelties: Sequence[float] = NOVELTIES,
     progress: bool = False,
 ) -> tuple[Decoding, list[Trial]]:
     """The best settings of beam search and of each consensus decoder, and all that was tried.
 
-    Beam search's length penalty, novelty and size are each tried in turn. The others take their
+    Beam search's length penalty, novelty and size are each tuned in turn. The others take their
     lattices' settings from `base`, and get a novelty and a decision rule.
     """
     if model.config.model.architecture.needs_bag:
@@ -73,21 +61,17 @@ def tune_decoding(
     if not groups or not novelties:
         raise InputError("tuning needs development sentences, and at least one novelty")
     tuner = _Tuner(model, groups, metric, progress)
-    trials = [tuner.searched(SearchConfig("greedy", seed=base.seed))]
-    beam = tuner.searched(SearchConfig("beam", seed=base.seed))
-    trials.append(beam)
-    grids: dict[str, Sequence[Any]] = {
-        "length_penalty": _LENGTH_PENALTIES,
-        "novelty": novelties,
-        "beam_size": _BEAM_SIZES,
-    }
-    for name, values in grids.items():
-        searches = (dataclasses.replace(beam.search, **{name: value}) for value in values)
-        tried = [tuner.searched(search) for search in searches if search != beam.search]
-        beam = max([beam, *tried], key=tuner.score)
-        trials += tried
+    plain = SearchConfig(seed=base.seed, rare_word_reward=base.rare_word_reward)
+    tuner.searched(plain)
+    beam = dataclasses.replace(plain, decoder="beam")
+    beam = tuner.climb(beam, "length_penalty", _LENGTH_PENALTIES)
+    searches = (dataclasses.replace(beam, novelty=novelty) for novelty in novelties)
+    beam = max(map(tuner.searched, searches), key=tuner.score).search
+    beam = tuner.climb(beam, "beam_size", _BEAM_SIZES)
+    tuner.climb(beam, "length_penalty", _LENGTH_PENALTIES)
     for novelty in novelties:
-        trials += tuner.consensus(dataclasses.replace(base, novelty=novelty))
+        tuner.consensus(dataclasses.replace(base, novelty=novelty))
+    trials = list(tuner.trials.values())
     best = {trial.search.decoder: trial for trial in sorted(trials, key=tuner.score)}
     decoding = Decoding(
         default=max(best.values(), key=tuner.score).search.decoder,
@@ -103,29 +87,46 @@ class _Tuner:
     ) -> None:
         self._model, self._groups, self._name, self._progress = model, groups, metric, progress
         self._requests = [Request(group[0]) for group in groups]
+        # Its references are a whole group: the source, and then its paraphrases.
+        self._metric = Metric(TITLES[metric], _scorer, CORPUS_SCORES[metric])
+        self.trials: dict[SearchConfig, Trial] = {}
 
     def score(self, trial: Trial) -> float:
         return getattr(trial, self._name)
 
-    def searched(self, search: SearchConfig) -> Trial:
-        found = consensus.decode(self._model, self._requests, search, width=search.width)
-        return self._trial(search, None, [own.outputs[0] for own in found])
+    def climb(self, start: SearchConfig, setting: str, values: Sequence[Any]) -> SearchConfig:
+        """Moves one setting along `values` for as long as a neighbour scores better."""
+        line = [dataclasses.replace(start, **{setting: value}) for value in values]
+        place = line.index(start)
+        while True:
+            nearby = [place, *(other for other in (place - 1, place + 1) if 0 <= other < len(line))]
+            best = max(nearby, key=lambda other: self.score(self.searched(line[other])))
+            if best == place:
+                return line[place]
+            place = best
 
-    def consensus(self, search: SearchConfig) -> Iterator[Trial]:
+    def searched(self, search: SearchConfig) -> Trial:
+        if search not in self.trials:
+            found = consensus.decode(self._model, self._requests, search, width=search.width)
+            self._record(search, None, [own.outputs[0] for own in found])
+        return self.trials[search]
+
+    def consensus(self, search: SearchConfig) -> None:
         """One search feeds both decoders."""
         found = consensus.search_latents(self._model, self._requests, search)
         lattices = (consensus.to_lattice(own, search) for own in found)
         scored = [(lattice, lattice.scores()) for lattice in lattices]
         for name in CONSENSUS:
-            start, metric = consensus.rule_for(self._model, name), METRICS[self._name]
+            start, metric = consensus.rule_for(self._model, name), self._metric
             rule = tune_decoder(
                 start, scored, self._groups, metric=metric, scales=_SCALES, progress=self._progress
             ).decoder
-            outputs = list(rule.decode_all(scored))
-            yield self._trial(dataclasses.replace(search, decoder=name), rule, outputs)
+            self._record(
+                dataclasses.replace(search, decoder=name), rule, [*rule.decode_all(scored)]
+            )
 
-    def _trial(self, search: SearchConfig, rule: Decoder | None, outputs: list[Any]) -> Trial:
-        statistics = METRICS[self._name].statistics(outputs, self._groups).sum(axis=0)
-        trial = Trial(search, rule, *map(float, _both(statistics)))
+    def _record(self, search: SearchConfig, rule: Decoder | None, outputs: list[Any]) -> None:
+        statistics = self._metric.statistics(outputs, self._groups).sum(axis=0)
+        scores = (float(CORPUS_SCORES[name](statistics)) for name in ("bleu4", "self_bleu"))
+        trial = self.trials[search] = Trial(search, rule, *scores)
         _log.info("%s: BLEU-4 %.2f, iBLEU %.2f", search.summary(), trial.bleu4, trial.ibleu)
-        return trial

@@ -10,8 +10,6 @@ from tqdm import tqdm
 from lbow_jax.config import SearchConfig, title
 from lbow_jax.data.datasets import Dataset
 from lbow_jax.data.groups import Group
-from lbow_jax.data.tokenizer import detokenize
-from lbow_jax.data.vocabulary import SPECIALS, UNKNOWN
 from lbow_jax.decoding.consensus import decode
 from lbow_jax.decoding.generate import BATCH_SIZE, Generated, Request, Tokens
 from lbow_jax.evaluation import bags, clean
@@ -20,8 +18,6 @@ from lbow_jax.evaluation.scores import TITLES, Scores
 from lbow_jax.model import Model
 from lbow_jax.models.network import count_parameters
 
-# Under the clean protocol an unknown word is one token that matches nothing.
-_UNMATCHED = "xxunknownxx"
 _UNKNOWN_WORDS = (
     "of {in_references:,} unknown source words that a reference has, {recall:.1f}% are kept, "
     "at a precision of {precision:.1f}%"
@@ -61,7 +57,7 @@ class Evaluator:
                 generated += generate_for(model, groups[start : start + _CHUNK], search)
                 bar.update(len(generated) - bar.n)
         outputs = [own.outputs[0] for own in generated]
-        clean_scores, signature = clean.score(list(map(_written, outputs)), self._texts(part))
+        clean_scores, signature = clean.score(list(map(clean.written, outputs)), self._texts(part))
         config = model.config.model
         metrics = {
             "clean": clean_scores,
@@ -125,10 +121,6 @@ def unknown_word_scores(
         right += len(shared.intersection(output))
     recall, precision = (100 * right / max(count, 1) for count in (wanted, kept))
     return {"in_references": wanted, "recall": recall, "precision": precision}
-
-
-def _written(output: Tokens) -> str:
-    return detokenize([_UNMATCHED if word == SPECIALS[UNKNOWN] else word for word in output])
 
 
 def format_metrics(metrics: dict[str, Any]) -> str:

@@ -277,12 +277,11 @@ class Network(nn.Module):
         inputs = self._embed(words, context), dropout
         return over_time(step)(self.decoder, context.start(words.shape[2]), inputs)[1]
 
-    def next_word(
+    def read_word(
         self, context: Context, state: DecoderState, words: Array
     ) -> tuple[DecoderState, Array]:
-        """Reads one word (sources, outputs), and gives each next word's log probability."""
-        state, outputs = self.decoder.step(state, self._embed(words, context), context)
-        return state, self.decoder.log_probabilities(outputs, context)
+        """One step of the decoder on words (sources, outputs): its state and its outputs."""
+        return self.decoder.step(state, self._embed(words, context), context)
 
     def neighbours(self, source: Array) -> tuple[Array, Array]:
         """Each head's top word and its probability, for each source word (batch, length, heads)."""

@@ -25,22 +25,26 @@ def logits(x: Array, kernel: Array, bias: Array, compute: Compute) -> Array:
     return compute.einsum("nd,vd->nv", x, kernel) + bias[None]
 
 
-def _over_real_rows(
-    body: Callable[[Any, Array], Any], carry: Any, real: Array, kernel: Array, compute: Compute
+def over_real_rows(
+    body: Callable[[Any, Array], Any], carry: Any, real: Array, at_once: float
 ) -> Any:
-    """Folds `body(carry, rows)` over chunks of the indices at which `real` holds.
+    """Folds `body(carry, rows)` over chunks of about `at_once` indices at which `real` holds.
 
     The last chunk is filled with an index past the end, which reads zeros and writes nowhere.
     """
-    total, (words, width) = len(real), kernel.shape
-    # With fewer rows than the kernel has columns, rereading the kernel would outweigh the chunk.
-    size = min(total, _ROW_TILE * math.ceil(max(compute.chunk_elements / words, width) / _ROW_TILE))
+    total = len(real)
+    size = min(total, _ROW_TILE * math.ceil(at_once / _ROW_TILE))
     chunks = math.ceil(total / size)
     (rows,) = jnp.nonzero(real, size=chunks * size, fill_value=total)
     if chunks == 1:
         return body(carry, rows)
     rows = rows.reshape(chunks, size)
     return jax.lax.fori_loop(0, -(-real.sum() // size), lambda i, c: body(c, rows[i]), carry)
+
+
+def _rows_at_once(kernel: Array, compute: Compute) -> float:
+    # With fewer rows than the kernel has columns, rereading the kernel would outweigh the chunk.
+    return max(compute.chunk_elements / kernel.shape[0], kernel.shape[1])
 
 
 def _take(array: Array, rows: Array, fill: float = 0) -> Array:
@@ -81,7 +85,7 @@ def _normaliser_gradients(
         )
 
     start = jnp.zeros(len(x)), jax.tree.map(jnp.zeros_like, (x, kernel, bias))
-    return _over_real_rows(add_chunk, start, real, kernel, compute)
+    return over_real_rows(add_chunk, start, real, _rows_at_once(kernel, compute))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
@@ -143,7 +147,8 @@ def _normalise_and_pool(
         return normalisers.at[rows].set((peak + jnp.log(totals))[:, 0], mode="drop"), pooled
 
     start = jnp.zeros(batch * length), jnp.zeros((batch, len(bias)))
-    normalisers, pooled = _over_real_rows(add_chunk, start, real.ravel(), kernel, compute)
+    at_once = _rows_at_once(kernel, compute)
+    normalisers, pooled = over_real_rows(add_chunk, start, real.ravel(), at_once)
     return normalisers.reshape(batch, length), pooled
 
 

@@ -17,9 +17,9 @@ import semiring as sr
 from lbow_jax.config import Config
 from lbow_jax.data.batches import Batch
 from lbow_jax.data.vocabulary import END, PAD, UNKNOWN
-from lbow_jax.decoding import novelty
+from lbow_jax.decoding import rewards
 from lbow_jax.decoding.lattices import Routes, pack
-from lbow_jax.decoding.search import Query, jitted_search
+from lbow_jax.decoding.search import Query, search
 from lbow_jax.models.network import Network, Params, teacher_inputs
 from lbow_jax.training.step import TrainState, apply_gradients, penalised
 
@@ -72,7 +72,7 @@ class RiskObjective:
         source = np.repeat(batch.source, settings.bags, axis=0)
         keys = jax.random.key_data(jax.random.split(key, len(source)))
         query = Query(source, keys, draws=np.arange(len(source)) % settings.bags > 0)
-        found = jitted_search(
+        found = search(
             self._network, settings.feeding(), settings.outputs_per_bag, False, params, query
         )
         words, scores = jax.device_get((found.words, found.scores))
@@ -81,6 +81,7 @@ class RiskObjective:
     def lattices(self, batch: Batch, outputs: Outputs) -> Lattices:
         words = outputs.words.reshape(len(batch.source), -1, outputs.words.shape[-1])
         found = np.where(outputs.scores.reshape(words.shape[:2]) > -np.inf, 0.0, -np.inf)
+        shortfalls = _shortfalls(words, found > -np.inf, batch.targets)
         graphs, parts = [], []
         for owner, (source, targets) in enumerate(zip(batch.source, batch.targets, strict=True)):
             sentences = _names(words[owner], unknown="output's")
@@ -88,7 +89,10 @@ class RiskObjective:
             copy, *references = _names(np.vstack([source[None], targets]), unknown="reference's")
             split = sr.split_ngrams(forest, references=[copy, *references], quiet=True)
             owners = np.full(len(split.origin), owner, np.int32)
-            losses = self._edge_losses(split, copy, references)
+            # The outputs that share a last edge have one length.
+            last = forest.graph.heads == forest.graph.root
+            brevity = last * shortfalls[owner, routes.take.argmax(axis=1)]
+            losses = self._edge_losses(split, copy, references) + brevity[split.origin]
             graphs.append(split.graph)
             parts.append((routes.take[split.origin], routes.reach[split.origin], owners, losses))
         graph = sr.union(graphs).padded()
@@ -106,7 +110,7 @@ class RiskObjective:
             known = {
                 tuple(words[start : start + n])
                 for words in sentences
-                for n in range(1, novelty.ORDER + 1)
+                for n in range(1, rewards.ORDER + 1)
                 for start in range(len(words))
             }
             return split.totals(np.array([ngram in known for ngram in ngrams], float))
@@ -138,6 +142,20 @@ class RiskObjective:
             total += settings.likelihood_weight * penalised(self._config.train, losses)
             words = losses.words
         return total, RiskLosses(risk, entropy, words)
+
+
+def _shortfalls(words: np.ndarray, found: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """BLEU's brevity penalty in the units of linear BLEU, for each output (sources, outputs).
+
+    That is the closest reference's length less the output's, if the batch as a whole is too short.
+    Without it, training shortens the outputs until the penalty outweighs what they gain.
+    """
+    lengths = (words != PAD).sum(axis=-1)
+    references = np.sort((targets != PAD).sum(axis=-1))[:, None]
+    gaps = np.where(references > 0, references - lengths[..., None], np.inf)
+    gaps = np.take_along_axis(gaps, np.abs(gaps).argmin(axis=-1)[..., None], axis=-1)[..., 0]
+    gaps = np.where(found & np.isfinite(gaps), gaps, 0)
+    return gaps * (gaps.sum() > 0)
 
 
 def _names(sentences: Any, unknown: str) -> list[list[str]]:

@@ -6,7 +6,7 @@ import pytest
 
 from lbow_jax.config import SearchConfig, make_config
 from lbow_jax.decoding.constraints import build_automaton, stack_automata
-from lbow_jax.decoding.search import Query, jitted_search
+from lbow_jax.decoding.search import Query, search
 from lbow_jax.models.layers import Compute
 from lbow_jax.models.network import Network
 from lbow_jax.training.step import init_state, jitted_train_step
@@ -31,9 +31,10 @@ def test_training_and_search_lower_for_accelerators_at_the_papers_size(settings,
     if config.model.copy_from_bag:
         query = query._replace(automata=stack_automata([build_automaton([(7,)], [], 11_000)] * 32))
     width = 1 if decoder == "greedy" else 5
+    compiled = jax.jit(search, static_argnums=(0, 1, 2, 3))
     for function, arguments in (
         (jitted_train_step, (network, config.train, state, batch, None)),
-        (jitted_search, (network, SearchConfig(decoder), width, True, state.params, query)),
+        (compiled, (network, SearchConfig(decoder), width, True, state.params, query)),
     ):
         exported = jax.export.export(function, platforms=("cuda", "tpu"))(*arguments)
         assert exported.platforms == ("cuda", "tpu")

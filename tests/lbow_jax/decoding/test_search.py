@@ -9,8 +9,9 @@ import pytest
 from lbow_jax.config import SearchConfig
 from lbow_jax.controls import contains
 from lbow_jax.data.vocabulary import END, PAD, START, UNKNOWN
+from lbow_jax.decoding.candidates import drawn
 from lbow_jax.decoding.constraints import build_automaton, stack_automata
-from lbow_jax.decoding.search import Query, jitted_search
+from lbow_jax.decoding.search import Query, search
 from tests.lbow_jax.toys import random_params, toy_network
 
 NETWORK = toy_network("lbow_gumbel", words=6, max_length=3, layers=1)
@@ -49,7 +50,7 @@ def log_probability(table, output):
 def run(config, width, readable=False, constraints=None):
     automata = constraints and stack_automata([build_automaton(*own, 6) for own in constraints])
     query = Query(SOURCE, KEYS, automata=automata)
-    words, scores, _ = jitted_search(NETWORK, config, width, readable, PARAMS, query)
+    words, scores, _ = search(NETWORK, config, width, readable, PARAMS, query)
     chex.assert_shape(words, (2, width, 3))
     return [
         [(tuple(w for w in ids if w != PAD), s) for ids, s in zip(*row, strict=True) if s > -np.inf]
@@ -143,3 +144,30 @@ def test_novelty_costs_each_of_the_sources_ngrams(next_word):
             copied = sum(contains(source, ngram) for ngram in ngrams)
             expected[output] = log_probability(table, output) - 0.7 * copied
         assert dict(found) == pytest.approx(expected, abs=1e-4)
+
+
+def test_each_unknown_word_of_the_source_is_rewarded_once():
+    network = toy_network("seq2seq_attn", words=5, max_length=3, layers=1, copy_from_source=True)
+    params, query = random_params(network), Query(np.array([[5, 6], [5, 5], [4, 6]]), KEYS[[0] * 3])
+
+    def scores(reward):
+        config = SearchConfig("beam", rare_word_reward=reward)
+        words, found, _ = search(network, config, 128, False, params, query)
+        places = np.argwhere(np.isfinite(found))
+        words, found = np.asarray(words), np.asarray(found)
+        return {(row, *words[row, i].tolist()): found[row, i] for row, i in places}
+
+    plain = scores(0)
+    assert (0, 5, 6, 5) in plain
+    expected = {key: score + 1.5 * len({5, 6} & {*key[1:]}) for key, score in plain.items()}
+    assert scores(1.5) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_draw_follows_the_masses_across_blocks_and_never_takes_an_impossible_word():
+    scores = np.full(300, -np.inf, np.float32)
+    scores[[7, 127, 128, 299]] = np.log([0.1, 0.3, 0.2, 0.4])
+    grid = np.linspace(0, np.nextafter(np.float32(1), np.float32(0)), 100, dtype=np.float32)
+    uniforms = np.array(list(itertools.product(grid, grid)))
+    words = jax.jit(jax.vmap(lambda pair: drawn(jax.numpy.array(scores), 1.0, pair)))(uniforms)[0]
+    shares = {word: count / 1e4 for word, count in Counter(words[:, 0].tolist()).items()}
+    assert shares == pytest.approx({7: 0.1, 127: 0.3, 128: 0.2, 299: 0.4}, abs=0.015)

@@ -108,7 +108,8 @@ def test_copying_gives_search_the_distribution_that_training_scores():
         context, _ = bound.prepare(batch.source, jax.random.split(KEY, 4))
         words, labels, real = teacher_inputs(batch.targets)
         outputs = bound.teacher_force(context, words)
-        first = bound.next_word(context, context.start(2), words[0])[1]
+        output = bound.read_word(context, context.start(2), words[0])[1]
+        first = bound.decoder.log_probabilities(output, context)
         return first, labels[0], real[0], bound.decoder.score_labels(outputs, labels, real, context)
 
     first, labels, real, scores = jax.device_get(both(random_params(network)))

@@ -35,15 +35,33 @@ def parts():
     return objective, params, batch, outputs, objective.lattices(batch, outputs)
 
 
-def test_the_risk_is_the_expected_loss_over_each_lattices_sentences(parts):
-    objective, params, batch, outputs, lattices = parts
+def test_the_outputs_are_scored_as_in_the_search(parts):
+    _, params, _, outputs, _ = parts
     scores = np.asarray(risk._log_probabilities(NETWORK, params, outputs))
     ended = outputs.words[..., -1] == PAD
     np.testing.assert_allclose(scores[ended], outputs.scores[ended], atol=1e-4)
 
+
+@pytest.mark.parametrize("cut", [None, 2])
+def test_the_risk_is_the_expected_loss_over_each_lattices_sentences(parts, cut):
+    objective, params, batch, outputs, _ = parts
+    if cut:
+        outputs = outputs._replace(words=np.where(np.arange(5) < cut, outputs.words, PAD))
+        short = (batch.targets == PAD) & (np.arange(4) < 3) & (batch.targets[..., :1] != PAD)
+        batch = batch._replace(targets=np.where(short, 4, batch.targets))
+    lattices = objective.lattices(batch, outputs)
+    scores = np.asarray(risk._log_probabilities(NETWORK, params, outputs))
+
     def words(ids):
         return [f"w{word}" for word in ids if word != PAD]
 
+    def shortfall(row, length):
+        options = [len(words(target)) for target in batch.targets[row]]
+        return min(sorted(filter(None, options)), key=lambda n: abs(n - length)) - length
+
+    lengths = (outputs.words != PAD).sum(axis=-1).reshape(3, 12)
+    is_short = sum(shortfall(row, n) for row in range(3) for n in lengths[row]) > 0
+    assert is_short == (cut is not None)
     risks, entropies = [], []
     log_masses = (scores - 0.5 * outputs.scores).reshape(3, -1)
     for row, found in enumerate(outputs.words.reshape(3, 12, -1)):
@@ -54,7 +72,8 @@ def test_the_risk_is_the_expected_loss_over_each_lattices_sentences(parts):
         for y in map(forest.words, paths):
             ngrams = (y[i : i + n] for n in range(1, 5) for i in range(len(y) - n + 1))
             copied = sum(f" {' '.join(ngram)} " in f" {' '.join(source)} " for ngram in ngrams)
-            losses.append(0.3 * copied - GAIN.gain(y, references) - 0.2 * len(y))
+            brevity = is_short * shortfall(row, len(y))
+            losses.append(0.3 * copied - GAIN.gain(y, references) - 0.2 * len(y) + brevity)
         log_p = np.array([path.score for path in paths])
         risks.append(np.exp(log_p) @ losses)
         entropies.append(-np.exp(log_p) @ log_p)

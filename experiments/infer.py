@@ -35,10 +35,22 @@ flags.DEFINE_integer("sweeps", 2000, "gibbs: samples from each chain.", 4, 2**29
 flags.DEFINE_integer("burn_in", 500, "gibbs: sweeps to discard first.", 0, 2**29, FLAGS)
 flags.DEFINE_integer("seed", 0, "gibbs: the random seed.", 0, 2**32 - 1, FLAGS)
 
+_METHOD_FLAGS = {
+    "exact": ["max_edges"],
+    "bp": ["damping", "max_iterations", "tolerance"],
+    "gibbs": ["chains", "sweeps", "burn_in"],  # Scripts pass one --seed to every method.
+}
+_MANY_SHAPES = 100
+
 _logger = logging.getLogger(__name__)
 
 
 def _infer() -> None:
+    for method, names in _METHOD_FLAGS.items():
+        for name in names:
+            if FLAGS[name].present and method != FLAGS.method:
+                raise flags.Error(f"--{name} has no effect without --method={method}")
+
     import jax
 
     from semiring.formats.uai import format_marginals, read_uai
@@ -67,6 +79,8 @@ def _exact(graph: Any) -> Any:
 def _propagate(graph: Any) -> Any:
     from semiring import graphical
 
+    if len(graph.factors) > _MANY_SHAPES:
+        _logger.info("tables of %d shapes will take minutes to compile", len(graph.factors))
     beliefs = graphical.sum_product(
         graph, damping=FLAGS.damping, max_iterations=FLAGS.max_iterations, tolerance=FLAGS.tolerance
     )

@@ -21,18 +21,14 @@ from semiring.files import read_lines
 
 FLAGS = flags.FlagValues()
 _string = functools.partial(flags.DEFINE_string, flag_values=FLAGS)
-_string("input", "-", "What to translate. Default: standard input.")
+_string("input", "-", "What to translate; - is standard input.")
 _string("weights", None, "A file of `name value` lines. Default: those of --model_dir.")
 flags.DEFINE_integer("jobs", 1, "Processes; -1 for every core.", flag_values=FLAGS)
 flags.DEFINE_integer("k_best", 0, "Print lists of this many translations.", 0, flag_values=FLAGS)
 flags.DEFINE_bool("distinct", True, "List strings; --nodistinct lists derivations.", FLAGS)
 _string("forests_out", None, "Write the forests here: in cdec's JSON for .json(l), else binary.")
-_string(
-    "grammars_out", None, "Write each line's rules in this folder, as grammar.0, grammar.1, ..."
-)
-flags.DEFINE_bool(
-    "progress", True, "Show a progress bar, if only standard error is a terminal.", FLAGS
-)
+_string("grammars_out", None, "Write each line's rules in this folder: grammar.0, grammar.1, ...")
+flags.DEFINE_bool("progress", True, "Show a bar, if standard error alone is a terminal.", FLAGS)
 translator_flags.define(FLAGS)
 
 
@@ -40,6 +36,8 @@ def _translate() -> None:
     if FLAGS.forests_out:
         inputs = [FLAGS.input, FLAGS.weights, FLAGS.lm, FLAGS.glue, *FLAGS.grammar]
         translator_flags.check_output("forests_out", FLAGS.forests_out, inputs)
+    if FLAGS["distinct"].present and not FLAGS.k_best:
+        raise flags.Error("--distinct and --nodistinct have no effect without --k_best")
     with translator_flags.start_workers(FLAGS) as workers:
         translator = translator_flags.load(FLAGS)
         if FLAGS.grammars_out:

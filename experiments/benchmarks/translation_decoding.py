@@ -16,9 +16,9 @@ from tabulate import tabulate
 
 from semiring.files import read_lines
 from semiring.formats.weights import read_weights, write_weights
+from semiring.translation.building import build_system
 from semiring.translation.grammar import Grammar
 from semiring.translation.search import METHODS, Search
-from semiring.translation.system import build_system
 from semiring.translation.translator import Translator
 
 _CDEC_SECONDS = 65.0
@@ -89,7 +89,7 @@ def _compare_searches(translator: Translator, inputs: Inputs) -> None:
 def _compare_workers(model_dir: Path, lines: list[str], path: Path) -> None:
     """Times the whole command, and also from its first line of output on."""
     path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
-    command = [sys.executable, "-m", "experiments.translate"]
+    command = [sys.executable, "-m", "lbow", "translate"]
     command += [f"--model_dir={model_dir}", f"--input={path}"]
     times, outputs = [], []
     for jobs in (1, 2):

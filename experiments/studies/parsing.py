@@ -17,7 +17,8 @@ import numpy as np
 from absl import flags
 
 from experiments.studies import treebank
-from experiments.studies.treebank import TAGS, Batch, Document, Sentence
+from experiments.studies.conllu import TAGS, Document, Sentence
+from experiments.studies.treebank import Batch
 from experiments.support import cli
 from semiring import graphical
 from semiring.core.quantities import viterbi
@@ -25,7 +26,7 @@ from semiring.core.schedule import extended
 from semiring.structures.trees import DependencyTrees
 
 FLAGS = treebank.study_flags(rates=[0.05, 0.15], epochs=4)
-flags.DEFINE_integer("max_length", 20, "Leave out longer sentences.", 2, None, FLAGS)
+flags.DEFINE_integer("max_length", 20, "Leave out longer sentences.", 2, 100, FLAGS)
 
 _SIZE, _BATCH = 2**18, 8
 _NO_TAG = len(TAGS)  # That of the root, and of padding.

@@ -15,15 +15,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from experiments.studies import treebank
-from experiments.studies.treebank import TAGS, Batch, Document
+from experiments.studies.conllu import TAGS, Document
+from experiments.studies.treebank import Batch
 from experiments.support import cli
 from semiring import graphical
 from semiring.core.schedule import extended
+from semiring.files import InputError
 from semiring.structures.sequences import LinearChain
 
 FLAGS = treebank.study_flags(rates=[0.1, 0.3], epochs=8)
 
 _TAGS, _ROWS = len(TAGS), 2**16
+_LONGEST_DOCUMENT = 30_000  # Every chain is as long as the longest, with 289 edges a word.
 _chain = functools.cache(lambda length: LinearChain(length, _TAGS))
 
 
@@ -50,6 +53,11 @@ def _features(words: list[str]) -> list[list[int]]:
 def batches(documents: list[Document], for_training: bool) -> list[Batch]:
     """Packs each document, longest first, into the first chain with room. All have one length."""
     sizes = [sum(len(sentence.words) for sentence in document) for document in documents]
+    if max(sizes, default=0) > _LONGEST_DOCUMENT:
+        raise InputError(
+            f"a document of {max(sizes):,} words is over the limit of {_LONGEST_DOCUMENT:,}; "
+            "divide it with '# newdoc' lines"
+        )
     length = 2 ** max(sizes, default=0).bit_length()
     blocks: list[list[int]] = []
     for index in sorted(range(len(sizes)), key=lambda index: -sizes[index]):

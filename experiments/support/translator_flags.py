@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from semiring.files import InputError
+from experiments.support import usage
+from semiring.files import InputError, name_of
 
 if TYPE_CHECKING:
     from semiring.translation.grammar import Grammar
@@ -25,34 +26,33 @@ _logger = logging.getLogger(__name__)
 def define(values: flags.FlagValues) -> list[str]:
     """Defines all but `--input`, `--weights` and `--jobs`, and returns their names."""
     before = set(values)
-    # Under the caller's name, --help lists them with its own flags.
-    caller = values.find_module_defining_flag("jobs")
-    common: dict[str, Any] = {"flag_values": values, "module_name": caller}
-    string = functools.partial(flags.DEFINE_string, **common)
-    strings = functools.partial(flags.DEFINE_multi_string, **common)
-    choice = functools.partial(flags.DEFINE_enum, **common)
-    count = functools.partial(flags.DEFINE_integer, lower_bound=0, **common)
+    model: dict[str, Any] = {"flag_values": values, "module_name": usage.heading("The translator")}
+    string = functools.partial(flags.DEFINE_string, **model)
+    strings = functools.partial(flags.DEFINE_multi_string, **model)
+    choice = functools.partial(flags.DEFINE_enum, **model)
     string("model_dir", None, "A folder from build_translator.")
-    strings("grammar", [], "A file of rules, or a folder with one for each line, as grammar.N")
+    strings("grammar", [], "Instead: a file of rules, or a folder with grammar.N for each line.")
     string("lm", None, "A language model, ARPA or binary. Default: that of --model_dir, or none.")
     string("glue", None, "Glue rules, which have no span limit. Default: join spans of any label.")
     string("goal", None, "The label that must cover the input. Default: the glue's.")
     string("pass_through", "X", "The label under which words are copied; empty to copy none.")
     choice("dialect", None, ["cdec", "joshua"], "How features are named. Default: as in --weights.")
+    strings("rule_features", [], "MODULE:FUNCTION, which gives a Rule further features.")
+    strings("span_features", [], "MODULE:FUNCTION, which gives a Source's Span further features.")
+
+    search = model | {"module_name": usage.heading("Its search")}
+    choice = functools.partial(flags.DEFINE_enum, **search)
+    count = functools.partial(flags.DEFINE_integer, lower_bound=0, **search)
     choice("input_format", "auto", ["auto", "text", "plf"], "Sentences or lattices.")
     choice("search", "cube_pruning", ["cube_pruning", "cube_growing", "beam"], "The method.")
-    count(
-        "pop_limit", None, "Edges for each label and span; 0 for all. Default: 200, or 0 if no LM."
-    )
+    count("pop_limit", None, "Edges a label and span; 0 for all. Default: 200, or 0 without an LM.")
     flags.DEFINE_float(
         "beam_width", None, "Drop what scores this far below the best. Default for beam: 4 times "
-        "the language model's weight.", 0, **common,
+        "the language model's weight.", 0, **search,
     )  # fmt: skip
     count("span_limit", 15, "The most words under a rule other than glue; 0 for no limit.")
-    count("max_length", 200, "Longer inputs are reported and get an empty line; 0 for no limit.")
-    strings("rule_features", [], "MODULE:FUNCTION, which gives a Rule further features")
-    strings("span_features", [], "MODULE:FUNCTION, which gives a Source's Span further features")
-    string("scheduler", None, "Decode on the Dask cluster at this address.")
+    count("max_length", 200, "Longer inputs are reported and get an empty line; 0 for 5,000.")
+    flags.DEFINE_string("scheduler", None, "Decode on the Dask cluster at this address.", **search)
     return sorted(set(values) - before)
 
 
@@ -83,7 +83,7 @@ def start_workers(values: flags.FlagValues) -> "Workers":
 
 def load(values: flags.FlagValues) -> "Translator":
     from semiring.formats.weights import read_weights
-    from semiring.translation.features import joshua_owners
+    from semiring.translation.dialects import joshua_owners
     from semiring.translation.grammar_files import read_grammar
     from semiring.translation.language_model import LanguageModel
     from semiring.translation.search import Search
@@ -110,8 +110,8 @@ def load(values: flags.FlagValues) -> "Translator":
         span_limit=values.span_limit or None,
         max_length=values.max_length or None,
         glue=read_grammar(values.glue, joshua_owner=glue_owner) if values.glue else None,
-        goal=values.goal and values.goal.removeprefix("[").removesuffix("]"),
-        pass_through=values.pass_through or None,
+        goal=_label(values.goal),
+        pass_through=_label(values.pass_through),
         dialect="joshua" if is_joshua else "cdec",
         rule_features=functions["rule_features"],
         span_features=functions["span_features"],
@@ -131,8 +131,13 @@ def decoding(
         workers=workers,
         input_format=values.input_format,
         grammars_in=_folder(values),
-        name="standard input" if values.input == "-" else values.input,
+        name=name_of(values.input),
     )
+
+
+def _label(text: str | None) -> str | None:
+    """Grammar files write a label in brackets, so users do too."""
+    return (text or "").removeprefix("[").removesuffix("]") or None
 
 
 def _folder(values: flags.FlagValues) -> Path | None:
@@ -177,7 +182,7 @@ def _function(flag: str, name: str) -> Callable[..., Any]:
 
 def _check_weights(translator: "Translator", values: flags.FlagValues) -> None:
     """A misspelt name would quietly weigh 0. Users' functions may name any feature, though."""
-    from semiring.translation.features import DIALECTS
+    from semiring.translation.dialects import DIALECTS
 
     weights, dialect = translator.weights, DIALECTS[translator.dialect]
     source = values.weights or Path(values.model_dir, "weights")

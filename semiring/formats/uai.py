@@ -2,36 +2,43 @@
 
 import contextlib
 import decimal
+import itertools
 import logging
 import math
+import re
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 
-from semiring.files import InputError, PathLike, read_lines
-from semiring.formats.text import is_number, parse_index
+from semiring.files import InputError, PathLike, name_of, read_lines
+from semiring.formats.text import in_file, is_number, parse_index
 from semiring.graphical.factor_graph import FactorGraph
 
-_MAX_STATES = 2**31
+MAX_STATES = 10_000_000  # The variables times the largest cardinality, and also the factors.
+MAX_ENTRIES = 100_000_000  # Of all the tables together.
+MAX_ARITY = 30
+_LONGEST_FIELD = 1000
+_FIELD = re.compile(r"\S+")
+_COMMENT = re.compile(r"\s*c(\s|$)")
 _logger = logging.getLogger(__name__)
 
 
 def read_uai(path: PathLike, evidence: PathLike | None = None) -> FactorGraph:
-    """Reads a MARKOV or BAYES model, and observes an evidence file if one is given.
+    """Reads a UAI model, MARKOV or BAYES, and observes an evidence file if one is given.
 
     Tables hold plain weights, with the last variable fastest; the graph has their logarithms.
     Evidence is a count and then variable-state pairs, perhaps after a sample count of 1.
     """
-    with _tokens(path) as tokens:
-        graph = _model(tokens)
+    with in_file(name_of(path)):
+        graph = _model(_Tokens(path))
     if evidence is None:
         return graph
-    with _tokens(evidence) as tokens:
-        if not tokens.left:
+    with in_file(name_of(evidence)):
+        tokens = _Tokens(evidence)
+        if not tokens.peek(1):
             _logger.warning("warning: %s is empty, so nothing is observed", evidence)
-            return graph
-        return graph.observe(_evidence(tokens))
+        return graph.observe(_evidence(tokens, graph.cardinalities) if tokens.peek(1) else {})
 
 
 def format_marginals(graph: FactorGraph, marginals: Any) -> str:
@@ -51,21 +58,31 @@ class _Tokens:
 
     def __init__(self, path: PathLike) -> None:
         self.line = 1
-        self.left = [
-            (number, field)
+        self._fields: Iterator[tuple[int, str]] = (
+            (number, field[0])
             for number, line in enumerate(read_lines(path), 1)
-            if (fields := line.partition("#")[0].split())[:1] != ["c"]
-            for field in fields
-        ][::-1]
+            if not _COMMENT.match(line)
+            for field in _FIELD.finditer(line.partition("#")[0])
+        )
+
+    def peek(self, count: int) -> list[tuple[int, str]]:
+        """The next fields with their lines, or fewer at the end."""
+        ahead = list(itertools.islice(self._fields, count))
+        self._fields = itertools.chain(ahead, self._fields)
+        return ahead
 
     def text(self, what: str) -> str:
-        if not self.left:
-            raise InputError(f"line {self.line}: the file ends before {what}; is it truncated?")
-        self.line, field = self.left.pop()
+        self.line, field = next(self._fields, (self.line, ""))
+        if not field:
+            self.fail(f"the file ends before {what}; is it truncated?")
+        if len(field) > _LONGEST_FIELD:
+            self.fail(f"{what} is over the limit of {_LONGEST_FIELD:,} characters")
         return field
 
-    def index(self, what: str) -> int:
-        return parse_index(self.text(what), self.line, what)
+    def index(self, what: str, limit: float = math.inf) -> int:
+        if (value := parse_index(self.text(what), self.line, what)) > limit:
+            self.fail(f"{what} is {value:,}, over the limit of {limit:,}")
+        return value
 
     def log_weight(self, what: str) -> float:
         text = self.text(what)
@@ -74,63 +91,62 @@ class _Tokens:
         with contextlib.suppress(decimal.InvalidOperation):  # Only a true 0 may become -inf.
             if is_number(text) and (value := float(decimal.Decimal(text).ln())) < math.inf:
                 return value
-        self.fail(f"{what} has {text!r}, but needs weights such as 0.5: 0 or more, not logarithms")
+        self.fail(f"{what} is {text[:40]!r}, but must be a plain weight such as 0.5, 0 or more")
 
     def fail(self, message: str) -> NoReturn:
         raise InputError(f"line {self.line}: {message}")
 
     def finish(self, what: str) -> None:
-        if self.left:
-            self.fail(f"found {self.text('')!r} after {what}; is a count too low?")
-
-
-@contextlib.contextmanager
-def _tokens(path: PathLike) -> Iterator[_Tokens]:
-    tokens = _Tokens(path)
-    try:
-        yield tokens
-    except InputError as error:
-        separator = ", " if str(error).startswith("line ") else ": "
-        raise InputError(f"{path}{separator}{error}") from None
+        for self.line, field in self.peek(1):  # noqa: B020 (only an attribute is assigned)
+            self.fail(f"found {field[:40]!r} after {what}; is a count too low?")
 
 
 def _model(tokens: _Tokens) -> FactorGraph:
     kind = tokens.text("the word MARKOV or BAYES")
     if kind.upper() not in ("MARKOV", "BAYES"):
         tokens.fail(f"a UAI model starts with MARKOV or BAYES, not {kind[:40]!r}")
-    size = tokens.index("the number of variables")
+    size = tokens.index("the number of variables", MAX_STATES)
     counts = [tokens.index(f"the cardinality of variable {i}") for i in range(size)]
     if not size or 0 in counts:
         tokens.fail(f"variable {counts.index(0)} has no states" if size else "there is no variable")
-    if size * max(counts) >= _MAX_STATES:
-        tokens.fail(f"a cardinality of {max(counts):,} is too large for {size:,} variables")
-    scopes = []
-    for factor in range(tokens.index("the number of factors")):
+    if size * max(counts) > MAX_STATES:
+        tokens.fail(
+            f"{size:,} variables times a cardinality of {max(counts):,} is over the limit of "
+            f"{MAX_STATES:,}"
+        )
+    scopes, entries = [], 0
+    for factor in range(tokens.index("the number of factors", MAX_STATES)):
         what = f"the scope of factor {factor}"
-        scope = [tokens.index(what) for _ in range(tokens.index(what))]
+        scope = [tokens.index(what) for _ in range(tokens.index(f"the size of {what}", MAX_ARITY))]
         if max(scope, default=0) >= size or len(set(scope)) < len(scope):
             tokens.fail(f"{what} is {scope}, but needs distinct variables from 0 to {size - 1}")
+        if (entries := entries + math.prod(counts[variable] for variable in scope)) > MAX_ENTRIES:
+            tokens.fail(f"with {what}, the tables are over the limit of {MAX_ENTRIES:,} entries")
         scopes.append(scope)
     tables = []
     for factor, scope in enumerate(scopes):
         what, shape = f"the table of factor {factor}", [counts[variable] for variable in scope]
         if (length := tokens.index(f"the size of {what}")) != math.prod(shape):
             tokens.fail(f"{what} has size {length}, but its variables need {math.prod(shape)}")
-        entry = f"an entry in {what}"
-        tables.append((scope, np.reshape([tokens.log_weight(entry) for _ in range(length)], shape)))
+        weights = map(tokens.log_weight, itertools.repeat(f"an entry in {what}", length))
+        tables.append((scope, np.fromiter(weights, float).reshape(shape)))
     tokens.finish(f"the last of {len(scopes)} tables")
     return FactorGraph.from_tables(counts, tables)
 
 
-def _evidence(tokens: _Tokens) -> dict[int, int]:
-    observed: dict[int, int] = {}
-    # Older files start with a line that counts samples, which makes the number of fields even.
-    line, first = tokens.left[-1]
-    if len(tokens.left) % 2 == 0 and first == "1" and line < tokens.left[-2][0]:
+def _evidence(tokens: _Tokens, cardinalities: np.ndarray) -> dict[int, int]:
+    # Older files start with a line that counts samples. Without it, a count of 1 makes 3 fields.
+    ahead = tokens.peek(4)
+    if len(ahead) in (2, 4) and ahead[0][1] == "1" and ahead[0][0] < ahead[1][0]:
         tokens.index("the number of samples")
-    count = tokens.index("the number of observed variables")
+    observed: dict[int, int] = {}
+    count = tokens.index("the number of observed variables", MAX_STATES)
     for pair in range(count):
         variable, state = (tokens.index(f"observation {pair + 1} of {count}") for _ in range(2))
+        if variable >= len(cardinalities):
+            tokens.fail(f"there is no variable {variable}: the last is {len(cardinalities) - 1}")
+        if state >= (states := cardinalities[variable]):
+            tokens.fail(f"variable {variable} has no state {state}: its last is {states - 1}")
         if observed.setdefault(variable, state) != state:
             tokens.fail(f"variable {variable} is observed as both {observed[variable]} and {state}")
     tokens.finish(f"{count} observations")

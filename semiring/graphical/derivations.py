@@ -16,7 +16,7 @@ from semiring.decoding.similarity import pairwise_bleu
 from semiring.files import InputError
 from semiring.forests.forest import Forest
 from semiring.forests.yields import Words, yields
-from semiring.graphical.gibbs_sampling import MAX_R_HAT, check_run, r_hat
+from semiring.graphical.chains import MAX_R_HAT, check_run, r_hat
 
 _FRESH = 0.1  # The share of proposals that keep nothing, so that no derivation is out of reach.
 
@@ -49,8 +49,9 @@ def sample_derivations(
     steps: int = 1000,
     burn_in: int = 200,
 ) -> DerivationSamples:
-    """Samples P(d) ∝ exp(Σ_e n_e(d) scores[e] + non_local(d)) by Metropolis-Hastings, on the host.
+    """Samples derivations under a score that is no sum over edges, by Metropolis-Hastings.
 
+    P(d) ∝ exp(Σ_e n_e(d) scores[e] + non_local(d)). It runs on the host.
     A step chooses again at one node of the derivation, by inside weights. Nodes that the old
     derivation had keep their edges, and new ones are drawn. `non_local` may return -inf to forbid a
     derivation; it is an error if a chain has found no other by the end of the burn-in.

@@ -13,7 +13,8 @@ from semiring.core import quantities
 from semiring.core.arguments import edge_scores
 from semiring.core.derivations import pre_order
 from semiring.files import InputError
-from semiring.graphical.factor_graph import FactorGraph, flat_layout, flat_scores, is_traced
+from semiring.graphical.factor_graph import FactorGraph, is_traced
+from semiring.graphical.flat import flat_layout, flat_scores
 from semiring.graphical.ordering import Step, plan
 from semiring.structures.structure import Builder
 
@@ -21,14 +22,22 @@ MAX_EDGES = 2**24
 
 
 class Posterior(NamedTuple):
-    """Marginals of shape (variables, most states), and log Z."""
+    """The result of `exact`.
+
+    Attributes:
+      marginals: (variables, most states), with zeros past each cardinality.
+      log_partition: log Z, in nats.
+    """
 
     marginals: jax.Array
     log_partition: jax.Array
 
 
 def exact(graph: FactorGraph, *, max_edges: int = MAX_EDGES) -> Posterior:
-    """Exact marginals and log Z. If Z = 0 they are zeros and -inf. See `Elimination`.
+    """Exact marginals and log Z of a narrow graph of tables, by variable elimination.
+
+    If Z = 0 they are zeros and -inf. Above `max_edges`, it raises `TooWideError`. To run it under
+    `jit`, or many times, see `Elimination`.
 
     >>> pairs = [([0, 1], np.eye(2)), ([1, 2], np.eye(2)), ([2, 0], np.eye(2))]
     >>> triangle = FactorGraph.from_tables([2, 2, 2], pairs)
@@ -39,7 +48,7 @@ def exact(graph: FactorGraph, *, max_edges: int = MAX_EDGES) -> Posterior:
 
 
 class Elimination:
-    """A hypergraph with one derivation for each assignment, for any function of the engine.
+    """A factor graph compiled to a hypergraph, with one derivation for each assignment.
 
     States that are -inf in `unary`, as under evidence, are left out, unless `unary` is traced.
     Compile once, and pass `scores` or `posterior` any graph with the same scopes.

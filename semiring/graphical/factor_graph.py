@@ -16,8 +16,9 @@ from semiring.structures.structure import Structure
 
 
 class FactorGraph(NamedTuple):
-    """P(x) ∝ exp(Σ_v unary[v, x_v] + Σ_f score_f(x)), as an immutable pytree.
+    """A factor graph over discrete variables, as an immutable pytree.
 
+    P(x) ∝ exp(Σ_v unary[v, x_v] + Σ_f score_f(x)).
     Scores are natural-log weights, and -inf is a hard zero. Start with `from_tables` or
     `from_unary`; each other method returns a new graph. All work under `jit`, `vmap` and `grad`,
     though only values that are not traced can be checked.
@@ -207,32 +208,6 @@ def in_one_dtype(graph: FactorGraph) -> FactorGraph:
     dtype = score_dtype(graph)
     factors = tuple(each._replace(scores=jnp.asarray(each.scores, dtype)) for each in graph.factors)
     return graph._replace(unary=jnp.asarray(graph.unary, dtype), factors=factors)
-
-
-def flat_scores(graph: FactorGraph) -> jax.Array:
-    """`unary` and then every table, as one vector."""
-    graph = in_one_dtype(graph)
-    return jnp.concatenate([graph.unary.ravel(), *(each.scores.ravel() for each in graph.factors)])
-
-
-def flat_layout(graph: FactorGraph, method: str) -> list[tuple[Any, Any, Any]]:
-    """For each group of tables: scopes, where each starts in `flat_scores`, and their strides."""
-    score_dtype(graph)  # Refuses a batch.
-    layout, start = [], graph.unary.size
-    for group in graph.factors:
-        if not isinstance(group, TableFactors):
-            raise InputError(
-                f"{method} takes only tables; for a hypergraph factor, use sum_product"
-            )
-        if is_traced(group.scopes):
-            raise InputError(
-                f"{method} plans on the host, so only scores may be traced, not scopes"
-            )
-        sizes = np.cumprod([1, *group.scores.shape[:0:-1]])[::-1]
-        starts = start + sizes[0] * np.arange(len(group.scopes))
-        layout.append((np.asarray(group.scopes), starts, sizes[1:]))
-        start += group.scores.size
-    return layout
 
 
 @jax.jit(static_argnums=2)

@@ -3,7 +3,6 @@
 Variables of one colour share no factor, so they are drawn together. Chains lie on the last axis.
 """
 
-import operator
 from typing import Any, NamedTuple
 
 import jax
@@ -14,9 +13,11 @@ from jax import lax
 
 from semiring.core.schedule import extended
 from semiring.files import InputError
-from semiring.graphical.factor_graph import FactorGraph, flat_layout, flat_scores
+from semiring.graphical.chains import MAX_R_HAT, check_run, r_hat
+from semiring.graphical.factor_graph import FactorGraph
+from semiring.graphical.flat import flat_layout, flat_scores
 
-MAX_R_HAT = 1.05
+_MAX_COUNTS = 2**28  # Of the visits of each chain to each state: several gigabytes in all.
 _PENALTIES = 0.5, 50.0  # What a hard zero costs as the first half of the burn-in starts and ends.
 
 
@@ -54,32 +55,21 @@ class _Colour(NamedTuple):
 def gibbs(
     key: jax.Array, graph: FactorGraph, *, chains: int = 16, sweeps: int = 1000, burn_in: int = 200
 ) -> GibbsSamples:
-    """Estimates marginals by drawing each variable given the others, `sweeps` times a chain.
+    """Estimates the marginals of a graph of tables by Gibbs sampling, on parallel chains.
 
+    Each chain draws each variable given the others, `sweeps` times after the `burn_in`.
     Chains start at random. Hard zeros cost a growing penalty in the first half of the burn-in,
     which leads chains to allowed assignments; a chain that is at one never leaves them after that.
     With no valid chain the marginals are 0. Hard zeros can trap a chain, so check `converged`.
     Works under `jit` and `vmap` if only scores and evidence are traced.
     """
     check_run(chains, sweeps, burn_in, "sweeps")
+    if chains * graph.unary.size > _MAX_COUNTS:
+        raise InputError(
+            f"{chains:,} chains over {graph.unary.size:,} states are over the limit of "
+            f"{_MAX_COUNTS:,} counts; use fewer chains"
+        )
     return _run(key, graph, _colours(graph), chains, sweeps, burn_in)
-
-
-def check_run(chains: int, length: int, burn_in: int, name: str) -> None:
-    for label, value, least in ("chains", chains, 1), (name, length, 4), ("burn_in", burn_in, 0):
-        if operator.index(value) < least:
-            raise InputError(f"{label} must be at least {least}, not {value}")
-
-
-def r_hat(between: Any, within: Any, length: int) -> Any:
-    """Gelman and Rubin's ratio, from the variance of half-chains' means and their mean variance.
-
-    Each half has `length` samples, and its variance has that divisor. A quantity that never moves
-    has 1 if all the halves agree on it, and inf otherwise. Takes NumPy or JAX arrays.
-    """
-    module = within.__array_namespace__()
-    ratio = (1 + between / module.where(within > 0, within, 1)) * (length - 1) / length
-    return module.where(within > 0, module.sqrt(ratio), module.where(between > 0, module.inf, 1))
 
 
 def _colours(graph: FactorGraph) -> _Colour:
@@ -157,9 +147,8 @@ def _run(
         soft = _PENALTIES[0] * (_PENALTIES[1] / _PENALTIES[0]) ** progress
         penalty = jnp.where(time < burn_in // 2, soft, jnp.inf).astype(scores.dtype)
         keys = jax.random.split(jax.random.fold_in(key, time), len(colours.variables))
-        states = lax.scan(lambda x, each: (draw(x, *each, penalty), None), states, (colours, keys))[
-            0
-        ]
+        steps = colours, keys
+        states, _ = lax.scan(lambda now, step: (draw(now, *step, penalty), None), states, steps)
         is_counted = (time - burn_in) // half == jnp.arange(2)[:, None, None, None]
         counts += is_counted & (states[:, None] == options)[None]
         return states, counts, jnp.where(time <= burn_in, states, first)

@@ -82,8 +82,9 @@ def sum_product(
     max_iterations: int = 200,
     tolerance: float | None = None,
 ) -> Beliefs:
-    """Marginals and log Z: exact on a tree once converged, and the Bethe approximation elsewhere.
+    """Marginals and log Z by belief propagation.
 
+    They are exact on a tree once converged, and the Bethe approximation elsewhere.
     Works under `jit`, `vmap` and differentiation of any order. Derivatives are those of the fixed
     point, so they take no memory per iteration, and are sound only if `converged`. The gradient of
     `log_partition` is the beliefs in each entry of a table, or in each edge of a hypergraph.
@@ -124,8 +125,9 @@ def max_product(
     max_iterations: int = 200,
     tolerance: float | None = None,
 ) -> BestAssignment:
-    """The best assignment: exact on a tree once converged. The arguments are as in `sum_product`.
+    """The best assignment by max-product propagation, which is exact on a tree once converged.
 
+    The arguments are as in `sum_product`.
     Each variable takes its best state, the lowest on a tie. While tied choices conflict, the first
     tied variable is fixed and propagation goes on, for up to `max_iterations` more each time.
     A score of -inf means that no allowed assignment was found.

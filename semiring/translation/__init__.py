@@ -9,7 +9,7 @@ from semiring.lazy import export_lazily
 # Modules load on first use, so that workers can start before JAX has. List a name in both places.
 if TYPE_CHECKING:
     from semiring.translation.alignment import align
-    from semiring.translation.arpa import write_arpa
+    from semiring.translation.building import build_system
     from semiring.translation.corpus import ParallelCorpus
     from semiring.translation.extraction import ExtractionSettings
     from semiring.translation.features import Span
@@ -19,16 +19,16 @@ if TYPE_CHECKING:
     from semiring.translation.language_model import LanguageModel
     from semiring.translation.retuning import tune_translator
     from semiring.translation.search import Search
-    from semiring.translation.source import Source
+    from semiring.translation.source import Arc, Source
     from semiring.translation.streaming import Translation, translate_lines
     from semiring.translation.subsampling import subsample
-    from semiring.translation.system import System, build_system
+    from semiring.translation.system import System
     from semiring.translation.translator import Translator
     from semiring.translation.workers import Workers
 
 _EXPORTS = {
     "alignment": ["align"],
-    "arpa": ["write_arpa"],
+    "building": ["build_system"],
     "corpus": ["ParallelCorpus"],
     "extraction": ["ExtractionSettings"],
     "features": ["Span"],
@@ -38,10 +38,10 @@ _EXPORTS = {
     "language_model": ["LanguageModel"],
     "retuning": ["tune_translator"],
     "search": ["Search"],
-    "source": ["Source"],
+    "source": ["Arc", "Source"],
     "streaming": ["Translation", "translate_lines"],
     "subsampling": ["subsample"],
-    "system": ["System", "build_system"],
+    "system": ["System"],
     "translator": ["Translator"],
     "workers": ["Workers"],
 }

@@ -31,14 +31,16 @@ def align(
     max_length: int = 200,
     progress: bool = False,
 ) -> ParallelCorpus:
-    """The corpus with new links. Pairs with an empty side or over `max_length` words get none.
+    """Aligns the words of a parallel corpus, and returns it with the new links.
 
     The model is that of Dyer, Chahuneau and Smith (2013). Word j of m comes from NULL with
     probability 0.08, and otherwise from word i of n in proportion to exp(-λ |i/n - j/m|),
     where λ is the `tension`. The word table is learnt by variational Bayes. The last of the
     `iterations` passes takes each word's most probable origin; ties go to NULL, then leftwards.
 
-    The tension is not learnt, because the likeliest one is too high to translate well.
+    Both directions are merged by grow-diag-final-and. Pairs with an empty side or over
+    `max_length` words get no links. The tension is not learnt, because the likeliest one is too
+    high to translate well.
 
     >>> source, target = ["casa roja", *["casa", "roja"] * 9], ["red house", *["house", "red"] * 9]
     >>> corpus = ParallelCorpus.from_sentences(source, target)

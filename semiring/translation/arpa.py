@@ -11,24 +11,25 @@ import numpy as np
 from semiring.files import InputError, PathLike, read_lines, write_atomically
 from semiring.forests.targets import Names
 from semiring.formats.text import Lines, split_fields
-from semiring.translation.language_model import (
+from semiring.translation import limits
+from semiring.translation.automaton import (
     END,
     LOG_ZERO,
     SPECIAL_WORDS,
     UNKNOWN,
-    LanguageModel,
     Ngrams,
     RepeatedNgramError,
+    build_table,
 )
 
 _COUNT = re.compile(r"ngram\s+([0-9]{1,4})\s*=\s*([0-9]{1,18})")
-_LARGEST = float(np.finfo(np.float32).max)
+_LONGEST_COMMENT = 10_000  # Lines before `\data\`.
 
 _logger = logging.getLogger(__name__)
 
 
-def read_arpa(path: PathLike) -> LanguageModel:
-    """Reads a model of any order. Text before `\\data\\` is a comment, and -inf is read as -99."""
+def read(path: PathLike) -> tuple[Names, np.ndarray, int]:
+    """The words, table and order. Text before `\\data\\` is a comment; -inf is read as -99."""
     return _Reader(path).read()
 
 
@@ -36,19 +37,23 @@ class _Reader:
     def __init__(self, path: PathLike) -> None:
         self.path = path
         self.number, self.line = 0, ""
-        self.lines: Lines = enumerate(read_lines(path), 1)
+        self.lines: Lines = enumerate(read_lines(path, max_length=limits.LINE_LENGTH), 1)
         self.ids = {word: position for position, word in enumerate(SPECIAL_WORDS)}
         self.words = list(SPECIAL_WORDS)
         self.numbers: list[array.array[int]] = []
         self.oddities: dict[str, list[int]] = {}
 
-    def read(self) -> LanguageModel:
+    def read(self) -> tuple[Names, np.ndarray, int]:
         while self.line != "\\data\\":
             self.next_line("a \\data\\ line, so it is no ARPA file")
+            if self.number > _LONGEST_COMMENT:
+                raise self.error("there is still no \\data\\ line, so this is no ARPA file")
         counts: list[int] = []
         while match := _COUNT.fullmatch(self.next_line()):
             if int(match[1]) != len(counts) + 1:
                 raise self.unexpected(f"the count of {len(counts) + 1}-grams")
+            if len(counts) == limits.ORDER:
+                raise self.error(f"the order is over the limit of {limits.ORDER}")
             counts.append(int(match[2]))
         if not counts:
             raise self.unexpected("'ngram 1=COUNT'")
@@ -67,8 +72,9 @@ class _Reader:
             _logger.warning("%s, line %d: %s (%d in all)", self.path, first, oddity, count)
         if END not in levels[0].words:
             _logger.warning("%s does not list </s>, which will score as unknown", self.path)
+        words = Names(self.words)
         try:
-            return LanguageModel.from_levels(Names(self.words), levels)
+            return words, build_table(words, levels), len(levels)
         except RepeatedNgramError as error:
             self.number = self.numbers[error.order - 1][error.index]
             raise self.error(str(error)) from None
@@ -119,9 +125,9 @@ class _Reader:
             value = float(text)
         except ValueError:
             value = math.nan
-        if not value <= _LARGEST:
+        if not value <= limits.SCORE or "_" in text:
             raise self.error(f"expected a number such as -1.5, but found {text[:60]!r}")
-        return value if value >= -_LARGEST else LOG_ZERO
+        return value if value >= -limits.SCORE else LOG_ZERO
 
     def note(self, oddity: str) -> None:
         self.oddities.setdefault(oddity, [self.number, 0])[1] += 1
@@ -133,25 +139,23 @@ class _Reader:
         return InputError(f"{self.path}, line {self.number}: {message}")
 
 
-def write_arpa(path: PathLike, model: LanguageModel) -> None:
-    """Writes a model that `read_arpa` gives back exactly; `.gz` and `.xz` names compress."""
-    if bad := [word for word in model.words if not re.fullmatch(r"[^ \t\r\n\0]+", word)]:
+def write(path: PathLike, words: Names, table: np.ndarray, order: int) -> None:
+    if bad := [word for word in words if not re.fullmatch(r"[^ \t\r\n\0]+", word)]:
         raise InputError(f"an ARPA file cannot hold the word {bad[0]!r}")
     with write_atomically(path) as stream:
-        for text in _arpa_text(model):
+        for text in _text(words, table, range(1, order + 1)):
             stream.write(text.encode())
 
 
-def _arpa_text(model: LanguageModel) -> Iterator[str]:
-    table, orders = model.table, range(1, model.order + 1)
-    counts = np.bincount(table["length"], minlength=model.order + 1)
+def _text(words: Names, table: np.ndarray, orders: range) -> Iterator[str]:
+    counts = np.bincount(table["length"], minlength=orders.stop)
     yield "\\data\\\n" + "".join(f"ngram {order}={counts[order]}\n" for order in orders)
     texts = {0: ""}
     for order in orders:
         rows = np.flatnonzero(table["length"] == order)
         parts = table[["context", "word"]][rows].tolist()
         texts = {
-            row: f"{texts[context]} {model.words[word]}".lstrip(" ")
+            row: f"{texts[context]} {words[word]}".lstrip(" ")
             for row, (context, word) in zip(rows.tolist(), parts, strict=True)
         }
         lines = [f"\n\\{order}-grams:\n"]

@@ -14,7 +14,7 @@ machine translation". Strings with equal boundaries score alike in every context
 import numba
 import numpy as np
 
-from semiring.translation.language_model import (
+from semiring.translation.automaton import (
     EMPTY,
     START,
     advance,

@@ -3,16 +3,16 @@
 import array
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 import numpy as np
 
-from semiring.files import InputError, PathLike, read_lines, write_atomically
+from semiring.files import InputError, PathLike, name_of, read_lines, write_atomically
 from semiring.forests.targets import Names
+from semiring.forests.yields import Sentence
 from semiring.formats.text import split_fields
-
-Sentence = str | Sequence[str]
+from semiring.translation import limits
 
 _LINK = r"[0-9]{1,9}-[0-9]{1,9}"
 _LINKS = re.compile(rf"[ \t]*(?:{_LINK}(?:[ \t]+|$))*")
@@ -52,7 +52,7 @@ class Text:
     @classmethod
     def read(cls, path: PathLike) -> Self:
         """One sentence a line, with spaces between its words."""
-        return cls.from_sentences(read_lines(path), "standard input" if path == "-" else str(path))
+        return cls.from_sentences(_lines(path), name_of(path))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -92,6 +92,7 @@ class ParallelCorpus:
     """Sentences, their translations, and perhaps the links between their words.
 
     Attributes:
+      source, target: the sides. `source[i]` is the list of the words of sentence `i`.
       links: None, or (links, 2) positions in `source.tokens` and `target.tokens`, sorted.
 
     >>> corpus = ParallelCorpus.from_sentences(["la casa", "sí"], ["the house", "yes"], ["1-1", ""])
@@ -132,7 +133,7 @@ class ParallelCorpus:
         corpus = cls(sides[0], sides[1])
         if alignments is None:
             return corpus
-        return corpus._linked(read_lines(alignments), str(alignments))
+        return corpus._linked(_lines(alignments), name_of(alignments))
 
     def __len__(self) -> int:
         return len(self.source)
@@ -149,6 +150,7 @@ class ParallelCorpus:
         return [(i, j) for i, j in (links[start:stop] - origin).tolist()]
 
     def required_links(self) -> np.ndarray:
+        """`links`, or an error if there are none."""
         if self.links is None:
             raise InputError("the corpus has no alignments: give some, or call align on it")
         return self.links
@@ -198,6 +200,10 @@ class ParallelCorpus:
         links += np.stack([self.source.offsets[pairs], self.target.offsets[pairs]], 1)
         keys = np.unique(links[:, 0] << 32 | links[:, 1])
         return dataclasses.replace(self, links=np.stack(np.divmod(keys, 1 << 32), 1))
+
+
+def _lines(path: PathLike) -> Iterator[str]:
+    return read_lines(path, max_length=limits.LINE_LENGTH)
 
 
 def _unequal(longer: str, more: int, shorter: str, fewer: int) -> InputError:

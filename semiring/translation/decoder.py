@@ -9,25 +9,27 @@ import numpy as np
 import scipy.sparse
 
 from semiring.core.hypergraph import Hypergraph
+from semiring.files import InputError
 from semiring.forests.forest import Forest
 from semiring.forests.targets import Names, Targets
-from semiring.translation import boundaries
+from semiring.translation import boundaries, limits
+from semiring.translation.automaton import END, START, UNKNOWN
+from semiring.translation.dialects import Dialect
 from semiring.translation.features import (
-    DEFAULT_WEIGHTS,
+    IMPLICIT_WEIGHTS,
     PER_WORD,
     SOURCE_PATH,
     WORD_PENALTY,
     Columns,
-    Dialect,
     RuleFeatures,
     Span,
     SpanFeatures,
 )
 from semiring.translation.glue import CLOSING, OPENING
 from semiring.translation.grammar import Grammar, take_rows
-from semiring.translation.language_model import END, START, UNKNOWN, LanguageModel
+from semiring.translation.language_model import LanguageModel
 from semiring.translation.parsing import Chart
-from semiring.translation.search import Edges, Rules, Search
+from semiring.translation.search import Edges, Rules, Search, run_search
 from semiring.translation.source import Source
 
 
@@ -89,9 +91,12 @@ def decode(
     for row, name in enumerate(units, first_unit):
         columns.add(name, np.array([row]), np.ones(1))
     matrix = columns.matrix(first_unit + len(units))
-    weights = {**DEFAULT_WEIGHTS, **weights}
+    weights = {**IMPLICIT_WEIGHTS, **weights}
     scales = {name: float(weights.get(name, 0.0)) for name in columns.ids}
     scores = matrix @ np.array(list(scales.values()))
+    # The search compares sums, and would lose its way among infinities.
+    if not all((np.abs(each) <= limits.SCORE).all() for each in (scores, chart.paths)):
+        raise InputError(f"a score is beyond ±{limits.SCORE:g}; check the features and the weights")
 
     weight = scales[dialect.language_model] if lm else 0.0
     estimates = weight * boundaries.estimates(model.table, symbols, offsets)
@@ -102,7 +107,7 @@ def decode(
     local = chart.paths * scales.get(SOURCE_PATH, 0.0)
     if span_features:
         local += scores[len(rules) : first_unit]
-    edges = search.run(chart, local, ranked, model.table, weight)
+    edges = run_search(search, chart, local, ranked, model.table, weight)
 
     own = {dialect.language_model: edges.gains, SOURCE_PATH: chart.paths[edges.applications]}
     parts = [(order[edges.rules], 1.0)]

@@ -1,20 +1,21 @@
 """Extracts the Hiero grammar of one input from a suffix array (Lopez 2007), when it is needed."""
 
-import collections
 import dataclasses
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from semiring.files import InputError, PathLike
 from semiring.forests.targets import Names
-from semiring.translation import storage
-from semiring.translation.corpus import ParallelCorpus, Sentence, words_of
+from semiring.translation import limits, storage
+from semiring.translation.corpus import ParallelCorpus
 from semiring.translation.grammar import Grammar
 from semiring.translation.lexicon import Lexicon, lexical_costs
+from semiring.translation.patterns import Distances, Pattern, Patterns
 from semiring.translation.rules import FORMS, LEADING, TRAILING, count_rules, link_ranges
+from semiring.translation.source import Input, Source
 from semiring.translation.suffix_array import (
     BOUNDARY,
     GAP,
@@ -35,7 +36,14 @@ FEATURE_NAMES = Names(
     ]
 )
 _LABELS = Names(["X"])
-_KIND = "corpus index"
+_LAYOUT = storage.Layout(
+    "corpus index",
+    dict.fromkeys(["source_words", "target_words"], storage.WORDS)
+    | dict.fromkeys(["source", "suffixes", "target", "partners"], np.int32)
+    | dict.fromkeys(["source_ranges", "target_ranges"], (np.int32, 2))
+    | dict.fromkeys(["source_alone", "target_alone"], np.float32)
+    | {"offsets": np.int64, "costs": (np.float32, 2)},
+)
 _VISITS_PER_SAMPLE = 100
 _PATTERNS_PER_BATCH = 256  # This bounds the memory that a large lattice takes.
 _RANGES = {
@@ -45,14 +53,12 @@ _RANGES = {
     "max_nonterminals": (0, 2),
 }
 
-Arc = tuple[int, int, str | None]
-_Pattern = tuple[int, ...]
-_Distances = dict[int, int]
-
 
 @dataclasses.dataclass(frozen=True)
 class ExtractionSettings:
-    """The limits on rules. They apply at extraction, so one index serves any settings.
+    """The limits on the rules that a `System` extracts.
+
+    They apply at extraction, so one index serves any settings.
 
     Attributes:
       sample_size: the most occurrences of a source pattern that are examined.
@@ -71,7 +77,7 @@ class ExtractionSettings:
             value = getattr(self, name)
             if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
                 raise InputError(
-                    f"{name} must be a whole number from {least} to {most:,}, not {value!r}"
+                    f"{name} must be a whole number from {least} to {most:,}, not {value!r:.40}"
                 )
             vars(self)[name] = int(value)
 
@@ -119,10 +125,12 @@ class CorpusIndex:
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        """Maps a file from `save` into memory."""
-        named = storage.map_arrays(path, _KIND)
-        words = [storage.unpack_words(named[f"{side}_words"]) for side in ("source", "target")]
-        return cls._from_arrays(words[0], words[1], named)
+        """Maps a file from `save` into memory, and checks it."""
+        with storage.mapping(path, _LAYOUT) as named:
+            words = [storage.unpack_words(named[f"{side}_words"]) for side in ("source", "target")]
+            index = cls._from_arrays(words[0], words[1], named)
+            index._check()
+        return index
 
     @classmethod
     def _from_arrays(cls, source: Names, target: Names, named: Mapping[str, np.ndarray]) -> Self:
@@ -135,37 +143,60 @@ class CorpusIndex:
             "source_words": storage.pack_words(self.source_words),
             "target_words": storage.pack_words(self.target_words),
         }
-        storage.write_arrays(path, _KIND, words | self.arrays._asdict() | self.lexicon._asdict())
+        storage.write_arrays(path, _LAYOUT, words | self.arrays._asdict() | self.lexicon._asdict())
+
+    def _check(self) -> None:
+        source, suffixes, target, source_ranges, target_ranges = self.arrays
+        offsets, partners, costs, source_alone, target_alone = self.lexicon
+        sources, targets = len(self.source_words), len(self.target_words)
+        sizes = source_ranges, target_ranges, offsets, costs, source_alone, target_alone
+        expected = [len(source), len(target), sources + 1, len(partners), sources, targets]
+        storage.require(list(map(len, sizes)) == expected, "arrays of unequal length")
+        storage.require(source[0] == source[-1] == BOUNDARY, "an unfinished sentence")
+        for indices, least, most in (
+            (source, BOUNDARY, sources - 1),
+            (suffixes, 0, len(source) - 1),
+            (target, 0, targets - 1),
+            (source_ranges[:, 0], 0, np.inf),
+            (source_ranges[:, 1], -1, len(target)),
+            (target_ranges[:, 0], 0, np.inf),
+            (target_ranges[:, 1], -1, len(source)),
+            (offsets, 0, len(partners)),
+            (np.diff(offsets), 0, np.inf),
+        ):
+            is_within = not len(indices) or least <= indices.min() <= indices.max() <= most
+            storage.require(is_within, "an index out of range")
+        for values in (costs, source_alone, target_alone):
+            storage.require(np.isfinite(values).all(), "a cost that is no number")
 
     def grammar_for(
-        self, sentence: Sentence, settings: ExtractionSettings | None = None, span_limit: int = 15
+        self, source: Input, settings: ExtractionSettings | None = None, span_limit: int = 15
     ) -> Grammar:
-        """The rules whose words occur in `sentence`, in order and within `span_limit` words."""
-        arcs = [(node, node + 1, word) for node, word in enumerate(words_of(sentence))]
-        return self.grammar_for_lattice(arcs, settings, span_limit)
+        """The rules whose words occur in `source`, in order and within `span_limit` words.
 
-    def grammar_for_lattice(
-        self, arcs: Iterable[Arc], settings: ExtractionSettings | None = None, span_limit: int = 15
-    ) -> Grammar:
-        """The same for arcs `(from, to, word)`, where None is no word.
-
-        A gap spans its shortest path. A rule's features do not depend on the input.
+        In a lattice, a gap spans its shortest path. A rule's features do not depend on the input.
         """
         settings = settings or ExtractionSettings()
-        lattice = _Lattice(arcs, self.source_words, span_limit)
-        # Patterns grow by a word at a time, and only while the corpus may have them.
-        frontier = lattice.first_words()
+        shape = settings.max_symbols, settings.max_nonterminals
+        listing = Patterns(Source.of(source), self.source_words, span_limit)
+        # Patterns grow only while the corpus may have them.
+        frontier, num_patterns, num_rules = listing.single_words(), 0, 0
         parts = [] if frontier else [self._rules([], settings)[0]]  # No rules, in the right shape.
         while frontier:
-            patterns = list(frontier)
-            grown: dict[_Pattern, _Distances] = {}
+            patterns, num_patterns = list(frontier), num_patterns + len(frontier)
+            grown: dict[Pattern, Distances] = {}
             for start in range(0, len(patterns), _PATTERNS_PER_BATCH):
                 batch = patterns[start : start + _PATTERNS_PER_BATCH]
                 rules, absent = self._rules(batch, settings)
                 parts.append(rules)
+                num_rules += len(rules[0])
                 for pattern, is_absent in zip(batch, absent.tolist(), strict=True):
                     if not is_absent:
-                        grown |= lattice.extensions(pattern, frontier[pattern], settings)
+                        grown |= listing.extensions(pattern, frontier[pattern], *shape)
+                    if num_patterns + len(grown) > limits.PATTERNS or num_rules > limits.RULES:
+                        raise MemoryError(
+                            "the grammar is too large; lower the span limit, or prune the lattice"
+                        )
             frontier = grown
         sources, targets, features = (np.concatenate(column) for column in zip(*parts, strict=True))
         return Grammar(
@@ -180,7 +211,7 @@ class CorpusIndex:
         )
 
     def _rules(
-        self, patterns: list[_Pattern], settings: ExtractionSettings
+        self, patterns: list[Pattern], settings: ExtractionSettings
     ) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray], np.ndarray]:
         """Padded source sides, padded target sides and features; and which patterns are absent."""
         arrays, width = self.arrays, settings.max_symbols
@@ -218,58 +249,3 @@ class CorpusIndex:
 def _ragged(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     present = rows != PADDING
     return rows[present], np.append(0, np.cumsum(present.sum(1)))
-
-
-class _Lattice:
-    """Lists the input's patterns, each with the nodes where it ends and its least span there."""
-
-    def __init__(self, arcs: Iterable[Arc], vocabulary: Names, span_limit: int) -> None:
-        self.span_limit = span_limit
-        leaving: dict[int, list[tuple[int, str | None]]] = collections.defaultdict(list)
-        for source, destination, word in arcs:
-            if destination <= source:
-                raise InputError(f"arcs must lead forwards, unlike {source} to {destination}")
-            leaving[source].append((destination, word))
-        # From each node, skipping empty arcs: the known words that come next, and the nodes that
-        # lie one word or more ahead, with the fewest words between.
-        self.words: dict[int, dict[tuple[int, int], None]] = collections.defaultdict(dict)
-        self.ahead: dict[int, _Distances] = collections.defaultdict(dict)
-        for source in sorted(leaving, reverse=True):
-            for destination, word in leaving[source]:
-                onward, step = self.ahead[destination], int(word is not None)
-                if word is None:
-                    self.words[source] |= self.words[destination]
-                else:
-                    onward = onward | {destination: 0}
-                    if word in vocabulary.ids:
-                        self.words[source][vocabulary.ids[word], destination] = None
-                for node, distance in onward.items():
-                    self._reach(self.ahead[source], node, distance + step)
-
-    def first_words(self) -> dict[_Pattern, _Distances]:
-        return self._with_word((), dict.fromkeys(sorted(self.words), 0))
-
-    def extensions(
-        self, pattern: _Pattern, ends: _Distances, settings: ExtractionSettings
-    ) -> dict[_Pattern, _Distances]:
-        """The patterns of one more word, with or without a gap before it."""
-        room = settings.max_symbols - len(pattern)
-        longer = self._with_word(pattern, ends) if room > 0 else {}
-        if room > 1 and pattern.count(GAP) < settings.max_nonterminals:
-            beyond: _Distances = {}
-            for end, span in ends.items():
-                for node, distance in self.ahead[end].items():
-                    self._reach(beyond, node, span + distance)
-            longer |= self._with_word((*pattern, GAP), beyond)
-        return longer
-
-    def _with_word(self, prefix: _Pattern, ends: _Distances) -> dict[_Pattern, _Distances]:
-        longer: dict[_Pattern, _Distances] = {}
-        for end, span in ends.items():
-            for word, node in self.words[end] if span < self.span_limit else ():
-                self._reach(longer.setdefault((*prefix, word), {}), node, span + 1)
-        return longer
-
-    def _reach(self, distances: _Distances, node: int, distance: int) -> None:
-        if distance < distances.get(node, self.span_limit + 1):
-            distances[node] = distance

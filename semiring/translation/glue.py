@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Collection, Iterable, Iterator
 
 from semiring.forests.targets import Names
-from semiring.translation.features import GLUE, Dialect
+from semiring.translation.dialects import Dialect
+from semiring.translation.features import GLUE
 from semiring.translation.grammar import Grammar, Rule
+from semiring.translation.source import Arc, Source
 
 # The sentence's ends, spelt so that no word of an input can be taken for one.
 OPENING, CLOSING = "\0<s>", "\0</s>"
@@ -19,6 +21,12 @@ def with_markers(grammar: Grammar) -> Grammar:
         for words in (grammar.source_words, grammar.target_words)
     )
     return dataclasses.replace(grammar, source_words=source, target_words=target)
+
+
+def between_markers(source: Source) -> Source:
+    """The same paths, with the sentence's ends as their first and last words."""
+    arcs = (Arc(start + 1, end + 1, word, score) for start, end, word, score in source.arcs)
+    return Source((Arc(0, 1, OPENING), *arcs, Arc(source.length + 1, source.length + 2, CLOSING)))
 
 
 def pass_through_rules(words: Iterable[str], label: str, dialect: Dialect) -> Iterator[Rule]:

@@ -15,7 +15,7 @@ from semiring.forests.targets import Names
 
 
 class Rule(NamedTuple):
-    """One rule as Python values.
+    """One rule of a `Grammar`, as Python values.
 
     Attributes:
       head: the label that it rewrites.

@@ -5,8 +5,9 @@ import math
 import re
 from collections.abc import Iterator
 
-from semiring.files import InputError, PathLike, read_lines, write_atomically
+from semiring.files import InputError, PathLike, name_of, read_lines, write_atomically
 from semiring.formats.text import split_fields
+from semiring.translation import limits
 from semiring.translation.grammar import Grammar, Rule, rule_text
 
 _BAR = "|||"
@@ -15,8 +16,9 @@ _SLOT = re.compile(r"\[(?:(.+),)?([0-9]{1,9})\]")
 
 
 def read_grammar(path: PathLike, *, joshua_owner: str | None = None) -> Grammar:
-    """Reads a rule from each line but blank ones and `#` comments.
+    """Reads a grammar in the text format of Joshua and cdec.
 
+    Each line has a rule, but blank ones and `#` comments.
     A nonterminal is `[X,1]` or `[X]` in the source, and `[X,1]` or `[1]` in the target. Features
     are `name=value` or bare values. A further field, such as the word alignment, is ignored.
 
@@ -25,21 +27,20 @@ def read_grammar(path: PathLike, *, joshua_owner: str | None = None) -> Grammar:
       joshua_owner: read bare values as Joshua does: negated, and named `tm_OWNER_0` and on. By
         default they are read as cdec does: unchanged, and named `PhraseModel_0` and on.
     """
-    prefix, sign = ("PhraseModel", 1.0) if joshua_owner is None else (f"tm_{joshua_owner}", -1.0)
 
     def rules() -> Iterator[Rule]:
-        for number, line in enumerate(read_lines(path), 1):
+        for number, line in enumerate(read_lines(path, max_length=limits.LINE_LENGTH), 1):
             if line.strip() and not line.lstrip().startswith("#"):
                 try:
-                    yield parse_rule(line, prefix, sign)
+                    yield parse_rule(line, joshua_owner=joshua_owner)
                 except InputError as error:
-                    raise InputError(f"{path}, line {number}: {error}") from None
+                    raise InputError(f"{name_of(path)}, line {number}: {error}") from None
 
     return Grammar.from_rules(rules())
 
 
-def parse_rule(line: str, prefix: str = "PhraseModel", sign: float = 1.0) -> Rule:
-    """One line of a grammar file. Bare values are multiplied by `sign` and named after `prefix`.
+def parse_rule(line: str, *, joshua_owner: str | None = None) -> Rule:
+    """The rule on one line of a grammar file, as `read_grammar` reads it.
 
     >>> parse_rule("[NP] ||| [A,1] de [B,2] ||| [2] of [1] ||| 0.5 rare=1")[1:]
     ([0, 'de', 1], [1, 'of', 0], {'PhraseModel_0': 0.5, 'rare': 1.0}, ['A', 'B'])
@@ -56,8 +57,10 @@ def parse_rule(line: str, prefix: str = "PhraseModel", sign: float = 1.0) -> Rul
         raise InputError(
             f"expected '[X] ||| source ||| target ||| features', but found {line[:60]!r}"
         )
+    if max(len(fields[1]), len(fields[2])) > limits.SIDE_LENGTH:
+        raise InputError(f"a side of the rule is over the limit of {limits.SIDE_LENGTH:,} symbols")
     source, tails, positions = _source(fields[1])
-    features = _features(fields[3], prefix, sign) if len(fields) > 3 else {}
+    features = _features(fields[3], joshua_owner) if len(fields) > 3 else {}
     return Rule(head[1], source, _target(fields[2], tails, positions), features, tails)
 
 
@@ -99,7 +102,8 @@ def _target(tokens: list[str], tails: list[str], positions: dict[int, int]) -> l
     return symbols
 
 
-def _features(tokens: list[str], prefix: str, sign: float) -> dict[str, float]:
+def _features(tokens: list[str], joshua_owner: str | None) -> dict[str, float]:
+    prefix, sign = ("PhraseModel", 1.0) if joshua_owner is None else (f"tm_{joshua_owner}", -1.0)
     features: dict[str, float] = {}
     bare = iter(_numbered(prefix, len(tokens)))
     for token in tokens:
@@ -109,7 +113,7 @@ def _features(tokens: list[str], prefix: str, sign: float) -> dict[str, float]:
         except ValueError:
             value = math.nan
         if not math.isfinite(value) or "_" in text:
-            raise InputError(f"expected a finite number or name=number, but found {token!r}")
+            raise InputError(f"expected a finite number or name=number, but found {token[:60]!r}")
         if not name:
             name, value = next(bare), sign * value
         if name in features:
@@ -124,9 +128,10 @@ def _numbered(prefix: str, count: int) -> list[str]:
 
 
 def write_grammar(path: PathLike, grammar: Grammar) -> None:
-    """Writes rules with named features, leaving out zeros. `.gz` and `.xz` names compress.
+    """Writes a grammar for `read_grammar`, with named features and without their zeros.
 
-    The format has no escapes, so a word that would be read as something else is an error.
+    `.gz` and `.xz` names compress. The format has no escapes, so a word that would be read as
+    something else is an error.
     """
     with write_atomically(path) as stream:
         for rule in grammar:

@@ -9,15 +9,17 @@ import numpy as np
 
 from semiring.files import InputError
 from semiring.forests.targets import Names
-from semiring.translation.corpus import Sentence, Text
-from semiring.translation.language_model import (
+from semiring.translation.automaton import (
     END,
     LOG_ZERO,
     SPECIAL_WORDS,
     START,
-    LanguageModel,
     Ngrams,
+    build_table,
+    check_order,
 )
+from semiring.translation.corpus import Sentence, Text
+from semiring.translation.language_model import LanguageModel
 
 _FALLBACK_DISCOUNTS = np.array([0.0, 0.5, 1.0, 1.5])
 
@@ -34,13 +36,13 @@ class _Counts(NamedTuple):
 
 
 def estimate_language_model(sentences: Iterable[Sentence] | Text, order: int = 3) -> LanguageModel:
-    """The unpruned model of Chen and Goodman (1998). Empty sentences are left out.
+    """Estimates an interpolated modified Kneser-Ney model (Chen and Goodman 1998), unpruned.
 
     p(w | h) = (a(hw) - D(a(hw))) / a(h·) + b(h) p(w | h[1:]), where b(h) is the discounted mass.
     The count a is the number of distinct words seen before the n-gram; at the highest order, and
     after `<s>`, it is the plain count. Unigrams back off to a uniform distribution that includes
     `<unk>`. Each order has discounts for a = 1, 2 and more. Where the text is too small to
-    estimate them, they are 0.5, 1 and 1.5.
+    estimate them, they are 0.5, 1 and 1.5. Empty sentences are left out.
 
     >>> lm = estimate_language_model(["a cat", "a dog", "the cat"], order=2)
     >>> lm.score("a cat") > lm.score("the dog") > lm.score("cat a")
@@ -52,8 +54,7 @@ def estimate_language_model(sentences: Iterable[Sentence] | Text, order: int = 3
 
 def estimate_from_texts(texts: list[Text], order: int) -> LanguageModel:
     """`estimate_language_model` on several texts together."""
-    if order < 1:
-        raise InputError(f"a language model's order must be at least 1, not {order}")
+    check_order(order)
     words = Names(dict.fromkeys(itertools.chain(SPECIAL_WORDS, *(text.words for text in texts))))
     tokens = np.concatenate([_marked(text, words) for text in texts])
     if not tokens.size:
@@ -77,7 +78,7 @@ def estimate_from_texts(texts: list[Text], order: int) -> LanguageModel:
             levels[-1].backoffs[:] = np.log10(backoffs)
         levels.append(Ngrams(level.words, np.log10(lower), np.zeros(len(lower))))
     levels[0].scores[START] = LOG_ZERO
-    return LanguageModel.from_levels(words, levels)
+    return LanguageModel(words, build_table(words, levels), order)
 
 
 def _marked(text: Text, words: Names) -> np.ndarray:

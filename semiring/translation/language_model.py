@@ -1,74 +1,33 @@
-"""A back-off n-gram language model, as an automaton in one array that compiled code can query.
-
-Each n-gram is a row of the table. Row 0 is the empty context, row `1 + w` is the word `w`, and the
-longer n-grams follow in a hash table, keyed by their context's row and their last word. A state is
-the row of the longest context that can still change a probability. Scores are log10, as in ARPA.
-"""
+"""A back-off n-gram language model, and its binary file."""
 
 import dataclasses
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import numba
 import numpy as np
 
 from semiring.files import InputError, PathLike, open_binary
 from semiring.forests.targets import Names
-from semiring.formats.text import split_fields
-from semiring.translation import storage
+from semiring.translation import arpa, automaton, limits, storage
+from semiring.translation.automaton import EMPTY, ROW, SPECIAL_WORDS, START, UNKNOWN, Ngrams
+from semiring.translation.corpus import Sentence, words_of
 
-SPECIAL_WORDS = ("<unk>", "<s>", "</s>")
-UNKNOWN, START, END = range(3)
-EMPTY = 0
-LOG_ZERO = -99.0
-_UNLISTED_SCORE = -100.0
-
-ROW = np.dtype(
-    [
-        ("context", np.int32),  # The row without the last word; -1 in a free row.
-        ("word", np.int32),  # In row 0, the first row of the hash table.
-        ("score", np.float32),
-        ("backoff", np.float32),
-        ("shorter", np.int32),  # The state of the n-gram without its first word.
-        ("length", np.int16),
-        ("extends_left", np.bool_),  # A longer n-gram ends with this one.
-        ("is_state", np.bool_),  # A longer n-gram starts with this one, or it has a back-off.
-    ],
-    align=True,
+_LAYOUT = storage.Layout(
+    "language model", {"words": storage.WORDS, "table": ROW, "order": np.int64}
 )
-_LOAD_FACTOR = 0.5
-_KIND = "language model"
-_FULL = -2
-_int64: Any = np.int64  # Numba takes its result for an int, but mypy would not.
-
-
-class Ngrams(NamedTuple):
-    """The n-grams of one order: word ids (count, n), log10 probabilities and log10 back-offs."""
-
-    words: np.ndarray
-    scores: np.ndarray
-    backoffs: np.ndarray
-
-
-class RepeatedNgramError(InputError):
-    """The n-gram at `index` among those of length `order` is listed for the second time."""
-
-    def __init__(self, text: str, order: int, index: int) -> None:
-        super().__init__(f"the n-gram {text!r} is listed twice")
-        self.order, self.index = order, index
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class LanguageModel:
-    """log10 p(w | h): that of the n-gram `h w`, or else backoff(h) + log10 p(w | h[1:]).
+    """A back-off n-gram language model, from `load` or `estimate_language_model`.
 
+    log10 p(w | h) is that of the n-gram `h w`, or else backoff(h) + log10 p(w | h[1:]).
     Every word outside the vocabulary is `<unk>`, which scores -100 if the model does not list it.
 
     Attributes:
       words: the vocabulary, starting with `<unk>`, `<s>` and `</s>`.
-      table: read-only rows of dtype `ROW`, for `advance` and `lookup`.
+      table: the n-grams as a read-only array, for the decoder.
       order: the length of the longest n-gram.
       path: the file that is mapped, if any. Such a model is pickled as its path.
 
@@ -105,26 +64,27 @@ class LanguageModel:
                 raise InputError(f"{path} is in KenLM's binary format; give the ARPA file instead")
             if storage.holds_arrays(start):
                 return cls.map(path)
-        from semiring.translation.arpa import read_arpa  # It imports this module.
-
-        model = read_arpa(path)
-        return cls(model.words, model.table, model.order)
+        return cls(*arpa.read(path))
 
     @classmethod
     def map(cls, path: PathLike) -> Self:
-        """Maps a file from `save` into memory."""
-        arrays = storage.map_arrays(path, _KIND)
-        words, table = storage.unpack_words(arrays["words"]), arrays["table"].view(ROW)
-        return cls(words, table, int(arrays["order"][0]), Path(path).resolve())
+        """Maps a file from `save` into memory, and checks it."""
+        with storage.mapping(path, _LAYOUT) as arrays:
+            words, table = storage.unpack_words(arrays["words"]), arrays["table"]
+            (order,) = arrays["order"].tolist()
+            storage.require(words[: len(SPECIAL_WORDS)] == SPECIAL_WORDS, "no special words")
+            storage.require(1 <= order <= limits.ORDER, f"an order of {order}")
+            storage.require(automaton.is_sound(table, len(words), order), "inconsistent n-grams")
+        return cls(words, table, order, Path(path).resolve())
 
     def save(self, path: PathLike) -> None:
         """Writes the binary form, which `load` maps into memory."""
-        arrays = {
-            "words": storage.pack_words(self.words),
-            "table": self.table.view(np.int32),
-            "order": np.array([self.order]),
-        }
-        storage.write_arrays(path, _KIND, arrays)
+        arrays = storage.pack_words(self.words), self.table, np.array([self.order])
+        storage.write_arrays(path, _LAYOUT, dict(zip(_LAYOUT.rows, arrays, strict=True)))
+
+    def save_arpa(self, path: PathLike) -> None:
+        """Writes an ARPA file that `load` gives back exactly; `.gz` and `.xz` names compress."""
+        arpa.write(path, self.words, self.table, self.order)
 
     @classmethod
     def from_ngrams(cls, ngrams: Mapping[tuple[str, ...], tuple[float, float]]) -> Self:
@@ -137,166 +97,21 @@ class LanguageModel:
         for order in range(1, max(map(len, ngrams), default=1) + 1):
             chosen = [ngram for ngram in ngrams if len(ngram) == order]
             ids = np.array([[words.ids[word] for word in ngram] for ngram in chosen], np.int32)
-            values = np.array([ngrams[ngram] for ngram in chosen], np.float32).reshape(-1, 2)
+            values = np.array([ngrams[ngram] for ngram in chosen], float).reshape(-1, 2)
             levels.append(Ngrams(ids.reshape(-1, order), *values.T))
-        return cls.from_levels(words, levels)
-
-    @classmethod
-    def from_levels(cls, words: Names, levels: Sequence[Ngrams]) -> Self:
-        """From the unigrams, the bigrams and so on, as arrays of ids into `words`."""
-        for level in levels:
-            if not (np.isfinite(level.scores).all() and np.isfinite(level.backoffs).all()):
-                raise InputError("a language model's numbers must be finite; write log 0 as -99")
-            if level.words.size and not 0 <= level.words.min() <= level.words.max() < len(words):
-                raise InputError("an n-gram has a word id outside the vocabulary")
-        room = math.ceil(sum(len(level.scores) for level in levels[1:]) / _LOAD_FACTOR) + 16
-        while (table := _fill_table(words, levels, room)) is None:
-            room = room * 3 // 2
-        return cls(words, table, len(levels))
-
-    @property
-    def start(self) -> int:
-        """The state after `<s>`."""
-        return 1 + START if self.table[1 + START]["is_state"] else EMPTY
+        return cls(words, automaton.build_table(words, levels), len(levels))
 
     def ids(self, words: Iterable[str]) -> np.ndarray:
-        """Each word's id as int32: `UNKNOWN` for those outside the vocabulary."""
+        """Each word's id as int32: 0, that of `<unk>`, for those outside the vocabulary."""
         known = self.words.ids
         return np.array([known.get(word, UNKNOWN) for word in words], np.int32)
 
-    def word_scores(
-        self, words: str | Sequence[str], *, start: bool = True, end: bool = True
-    ) -> np.ndarray:
+    def word_scores(self, words: Sentence, *, start: bool = True, end: bool = True) -> np.ndarray:
         """Each word's log10 probability: after `<s>` if `start`, and then `</s>`'s if `end`."""
-        words = split_fields(words) if isinstance(words, str) else words
-        ids = self.ids([*words, *["</s>"] * end])
-        return _word_scores(self.table, self.start if start else EMPTY, ids)
+        ids = self.ids([*words_of(words), *["</s>"] * end])
+        state = 1 + START if start and self.table[1 + START]["is_state"] else EMPTY
+        return automaton.word_scores(self.table, state, ids)
 
-    def score(self, words: str | Sequence[str], *, start: bool = True, end: bool = True) -> float:
+    def score(self, words: Sentence, *, start: bool = True, end: bool = True) -> float:
         """The sum of `word_scores`."""
         return float(self.word_scores(words, start=start, end=end).sum())
-
-
-@numba.njit(cache=True, inline="always")
-def _probe(table: np.ndarray, context: int, word: int) -> int:
-    """The row of `context` + `word`, or else the free row where it would go."""
-    first = _int64(table[EMPTY].word)
-    key = np.uint64(context) << np.uint64(32) | np.uint64(word)
-    mixed = (key ^ key >> np.uint64(29)) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
-    row = first + _int64(mixed * np.uint64(len(table) - first) >> np.uint64(32))
-    while True:
-        entry = table[np.uint64(row)]  # Unsigned indices skip the test for wrapping around.
-        if entry.context < 0 or (entry.context == context and entry.word == word):
-            return row
-        row = row + 1 if row + 1 < len(table) else first
-
-
-@numba.njit(cache=True, inline="always")
-def lookup(table: np.ndarray, state: int, word: int) -> tuple[float, int]:
-    """The log10 probability of `word` in `state`, and the row of the longest n-gram matched."""
-    score, context = 0.0, _int64(state)
-    while context != EMPTY:
-        row = _probe(table, context, word)
-        if table[np.uint64(row)].context >= 0:
-            return score + table[np.uint64(row)].score, row
-        score += table[np.uint64(context)].backoff
-        context = _int64(table[np.uint64(context)].shorter)
-    return score + table[np.uint64(1 + word)].score, _int64(1 + word)
-
-
-@numba.njit(cache=True, inline="always")
-def state_after(table: np.ndarray, row: int) -> int:
-    """The state that follows a match of the n-gram in `row`."""
-    entry = table[np.uint64(row)]
-    return _int64(row) if entry.is_state else _int64(entry.shorter)
-
-
-@numba.njit(cache=True, inline="always")
-def advance(table: np.ndarray, state: int, word: int) -> tuple[float, int]:
-    """The log10 probability of `word` in `state`, and the next state."""
-    score, row = lookup(table, state, word)
-    return score, state_after(table, row)
-
-
-@numba.njit(cache=True, inline="always")
-def backoff_beyond(table: np.ndarray, state: int, length: int) -> float:
-    """The cost of backing off from `state` to a context of at most `length` words."""
-    score, context = 0.0, _int64(state)
-    while table[context].length > length:
-        score += table[context].backoff
-        context = _int64(table[context].shorter)
-    return score
-
-
-@numba.njit(cache=True)
-def _word_scores(table: np.ndarray, state: int, words: np.ndarray) -> np.ndarray:
-    scores = np.empty(len(words))
-    for position in range(len(words)):
-        scores[position], state = advance(table, state, words[position])
-    return scores
-
-
-def _fill_table(words: Names, levels: Sequence[Ngrams], room: int) -> np.ndarray | None:
-    """The table with `room` hashed rows, or None if that is too few."""
-    first = 1 + len(words)
-    if first + room >= 2**31:
-        raise InputError("the language model has over a thousand million n-grams; prune it")
-    table = np.zeros(first + room, ROW)
-    table["context"][first:] = -1
-    table["word"][:first] = first, *range(len(words))
-    table["length"][1:first] = 1
-    table["score"][1:first] = np.nan
-    # Rows for n-grams that the model leaves out may fill the table somewhat beyond its plan.
-    spare = np.array([int(room * (_LOAD_FACTOR + 0.1))])
-    for order, level in enumerate(levels, 1):
-        ids = np.array(level.words, np.int32, order="C")
-        # Nothing follows the longest n-grams, so a back-off there has no meaning.
-        backoffs = np.array(level.backoffs, np.float32) * (order < len(levels))
-        failure = _insert(table, ids, np.array(level.scores, np.float32), backoffs, spare)
-        if failure == _FULL:
-            return None
-        if failure >= 0:
-            raise RepeatedNgramError(" ".join(words[i] for i in ids[failure]), order, failure)
-        if order == 1:
-            scores = table["score"][1:first]
-            scores[UNKNOWN] = np.nan_to_num(scores[UNKNOWN], nan=_UNLISTED_SCORE)
-            scores[np.isnan(scores)] = scores[UNKNOWN]
-    table["is_state"] |= table["backoff"] != 0
-    shorter, is_state = table["shorter"], table["is_state"]
-    for _ in levels:
-        shorter[:] = np.where(is_state[shorter], shorter, shorter[shorter])
-    return table
-
-
-@numba.njit(cache=True)
-def _insert(
-    table: np.ndarray, ids: np.ndarray, scores: np.ndarray, backoffs: np.ndarray, spare: np.ndarray
-) -> int:
-    """Adds the n-grams of the next order. Returns -1, `_FULL`, or the index of a repeated one.
-
-    A pruned model may list an n-gram but not all its parts. Those get rows too, with the
-    probability that backing off gives them, so that every row has its prefix and its suffix.
-    """
-    order = ids.shape[1]
-    suffixes = np.zeros(order, np.int64)
-    for index in range(len(ids)):
-        row = 0
-        for start in range(order - 1, -1, -1):
-            row = suffixes[start] = 1 + ids[index, start]
-            for stop in range(start + 1, order):
-                context, row = row, _probe(table, row, ids[index, stop])
-                entry, suffix = table[row], table[suffixes[stop]]
-                if entry.context < 0:
-                    spare[0] -= 1
-                    if spare[0] < 0:
-                        return _FULL
-                    entry.context, entry.word = context, ids[index, stop]
-                    entry.length, entry.shorter = stop - start + 1, suffixes[stop]
-                    is_part = entry.length < order
-                    entry.score = table[context].backoff + suffix.score if is_part else np.nan
-                    table[context].is_state = suffix.extends_left = True
-                suffixes[stop] = row
-        if not np.isnan(table[row].score):
-            return index
-        table[row].score, table[row].backoff = scores[index], backoffs[index]
-    return -1

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+from semiring.translation import limits
 from semiring.translation.grammar import Grammar
 from semiring.translation.source import Source
 
-MAX_ENTRIES = 20_000_000  # Of any one table, which is a few gigabytes in all.
 _NO_SYMBOL = np.iinfo(np.int32).min
 _RULES, _GLUE = 0, 1  # The trie's roots.
 _ENTER, _LEAVE = -1, -2
@@ -82,7 +82,7 @@ def parse(
         distances <= (span_limit or source.length),
         len(grammar.labels),
         int(np.add.reduceat(grammar.source < 0, grammar.source_offsets[:-1]).max(initial=1)),
-        MAX_ENTRIES,
+        limits.ENTRIES,
     )
     if not fits:
         raise MemoryError("the chart is too large; lower the span limit")

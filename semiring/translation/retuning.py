@@ -2,19 +2,16 @@
 
 import dataclasses
 import logging
+import math
 from collections.abc import Callable, Iterable, Sequence
 
-import numpy as np
-import scipy.sparse
-
 from semiring.bleu import Sentence, corpus_bleu
-from semiring.core.hypergraph import Hypergraph, union
 from semiring.files import InputError
-from semiring.forests.forest import Forest, share_features
-from semiring.forests.targets import Names, Targets
+from semiring.forests.forest import Forest
 from semiring.formats.text import split_fields
 from semiring.training.corpus import Corpus, Tuned
-from semiring.translation.features import DEFAULT_WEIGHTS
+from semiring.translation.alternatives import alternatives
+from semiring.translation.features import IMPLICIT_WEIGHTS
 from semiring.translation.streaming import Translation, translate_lines
 from semiring.translation.translator import Translator
 
@@ -34,7 +31,7 @@ def tune_translator(
     decode: Callable[..., Iterable[Translation]] = translate_lines,
     on_best: Callable[[dict[str, float]], None] | None = None,
 ) -> Tuned:
-    """Trains on the forests of `lines`, decodes again, and so on until BLEU settles.
+    """Tunes a translator's weights, by decoding and training in turn until BLEU settles.
 
     Each round starts from the last one's weights. It trains on the new forests together with the
     best edges of the earlier ones, so that weights cannot gain by bringing back what has been seen
@@ -60,7 +57,7 @@ def tune_translator(
     if rounds < 1 or patience < 1 or not tolerance >= 0:
         raise InputError("rounds and patience must be 1 or more, and tolerance 0 or more")
     weights = dict(translator.weights)
-    best, best_bleu, idle, history = weights, -np.inf, 0, []
+    best, best_bleu, idle, history = weights, -math.inf, 0, []
     earlier: list[list[Forest]] = [[] for _ in lines]
     for number in range(rounds + 1):
         results = list(
@@ -88,38 +85,21 @@ def tune_translator(
             kept.append(result.forest.prune(result.forest.scores(), max_edges=_KEPT_EDGES)[0])
         del results
         corpus = Corpus(pools, references)
-        given = DEFAULT_WEIGHTS | weights
+        given = IMPLICIT_WEIGHTS | weights
         start = {name: given.get(name, 0.0) for name in corpus.feature_names}
-        trained = trainer(corpus, start).weights
+        trained = _unquenched(trainer(corpus, start))
         if trained == start:
             break
         weights = weights | trained
     return Tuned(best, history)
 
 
-def alternatives(forests: Sequence[Forest]) -> Forest:
-    """The forest that has the derivations of all of these, under one root."""
-    if len(forests) == 1:
-        return forests[0]
-    forests = share_features(forests)
-    graph = union([forest.graph for forest in forests])
-    heads = np.where(np.isin(graph.heads, graph.root), graph.root[0], graph.heads)
-    # The other roots are left with no edges, so the nodes after them close up.
-    numbers = np.append(np.cumsum(np.bincount(heads, minlength=graph.num_nodes) > 0) - 1, -1)
-    words: dict[str, int] = {}
-    symbols, sizes, ids, templates = [], [], [], 0
-    for targets in (forest.targets for forest in forests):
-        moved = [words.setdefault(word, len(words)) for word in targets.vocabulary]
-        symbols.append(targets.symbols.copy())
-        symbols[-1][targets.symbols >= 0] = np.take(moved, targets.symbols[targets.symbols >= 0])
-        sizes.append(np.diff(targets.offsets))
-        ids.append(targets.ids + templates)
-        templates += len(sizes[-1])
-    offsets = np.append(0, np.concatenate(sizes).cumsum())
-    return Forest(
-        Hypergraph.from_edges(numbers[heads], numbers[graph.tails], int(numbers[graph.root[0]])),
-        Targets(Names(words), np.concatenate(symbols), offsets, np.concatenate(ids)),
-        scipy.sparse.vstack([forest.features for forest in forests], "csr"),
-        forests[0].feature_names,
-        forests[0].scales,
-    )
+def _unquenched(tuned: Tuned) -> dict[str, float]:
+    """The weights, at the scale where annealing stopped cooling if they come from annealing.
+
+    Quenching multiplies them by up to 8, which changes no decoding. Round upon round, it would
+    make the distribution too sharp for the next round to have a gradient.
+    """
+    cooled = [stage["scale"] for stage in tuned.history if stage.get("temperature")]
+    factor = cooled[-1] / tuned.history[-1]["scale"] if cooled and cooled[-1] else 1.0
+    return {name: factor * weight for name, weight in tuned.weights.items()}

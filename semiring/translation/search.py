@@ -22,7 +22,7 @@ import numpy as np
 import scipy.sparse.csgraph
 
 from semiring.files import InputError
-from semiring.translation import parsing
+from semiring.translation import limits
 from semiring.translation.boundaries import combine
 from semiring.translation.parsing import Chart
 
@@ -35,7 +35,9 @@ _MAX_ORDER = 2**15  # An n-gram's length is an int16.
 
 @dataclasses.dataclass(frozen=True)
 class Search:
-    """How to search. `Search(method, pop_limit=None)` prunes nothing, and is exact.
+    """How the decoder prunes as it integrates the language model.
+
+    `Search(method, pop_limit=None)` prunes nothing, and is exact.
 
     Attributes:
       method: `cube_pruning`, `cube_growing` or `beam`.
@@ -57,24 +59,6 @@ class Search:
             raise InputError("pop_limit must be 1 or more, or None for no limit")
         if self.beam_width is not None and not self.beam_width >= 0:
             raise InputError(f"beam_width must be 0 or more, not {self.beam_width}")
-
-    def run(
-        self, chart: Chart, scores: np.ndarray, rules: "Rules", table: np.ndarray, weight: float
-    ) -> "Edges":
-        """Takes each application's own score, and the language model's table and weight."""
-        width = self.beam_width
-        if width is None:
-            is_narrow = self.method == "beam" and self.pop_limit
-            width = _DEFAULT_BEAM_WIDTH * (abs(weight) or 1) if is_narrow else math.inf
-        limit = min(self.pop_limit or parsing.MAX_ENTRIES, parsing.MAX_ENTRIES)
-        settings = METHODS.index(self.method), limit, float(width), parsing.MAX_ENTRIES
-        rows, tails, gains, nodes = _search(chart, scores, rules, table, float(weight), *settings)
-        if not len(rows):
-            raise MemoryError("the search is too large; lower the pop limit or the beam width")
-        heads, applications, choices = rows.reshape(-1, 3).T
-        tails = tails.reshape(len(heads), -1)
-        root = int(np.argmax(nodes == chart.root))
-        return Edges(heads, tails, applications, choices, gains, nodes).under(root)
 
 
 class Rules(NamedTuple):
@@ -125,6 +109,25 @@ class Edges(NamedTuple):
         kept = np.flatnonzero(numbers[self.heads] >= 0)
         heads, tails, applications, rules, gains = (array[kept] for array in self[:-1])
         return Edges(numbers[heads], numbers[tails], applications, rules, gains, self.nodes[used])
+
+
+def run_search(
+    search: Search, chart: Chart, scores: np.ndarray, rules: Rules, table: np.ndarray, weight: float
+) -> Edges:
+    """Takes each application's own score, and the language model's table and weight."""
+    width = search.beam_width
+    if width is None:
+        is_narrow = search.method == "beam" and search.pop_limit
+        width = _DEFAULT_BEAM_WIDTH * (abs(weight) or 1) if is_narrow else math.inf
+    limit = min(search.pop_limit or limits.ENTRIES, limits.ENTRIES)
+    settings = METHODS.index(search.method), int(limit), float(width), limits.ENTRIES
+    rows, tails, gains, nodes = _search(chart, scores, rules, table, float(weight), *settings)
+    if not len(rows):
+        raise MemoryError("the search is too large; lower the pop limit or the beam width")
+    heads, applications, choices = rows.reshape(-1, 3).T
+    tails = tails.reshape(len(heads), -1)
+    root = int(np.argmax(nodes == chart.root))
+    return Edges(heads, tails, applications, choices, gains, nodes).under(root)
 
 
 @numba.njit(cache=True, nogil=True)

@@ -10,14 +10,16 @@ from semiring.files import InputError
 from semiring.forests.forest import Forest
 from semiring.formats import plf
 from semiring.formats.arcs import from_forest
-from semiring.formats.text import split_fields
+from semiring.translation import limits
+from semiring.translation.corpus import words_of
 
 INPUT_FORMATS = ("auto", "text", "plf")
-_PLF = re.compile(r"""\s*(\(\s*\(\s*\(['"]|\(\)\s*$)""")
+# Tokenised text has spaces round a quotation mark, so `( ( ( ' a` is no lattice.
+_PLF = re.compile(r"""\s*(\(\s*\(\s*\((['"]|\s+['"][^\s,]+['"]\s*,)|\(\)\s*$)""")
 
 
 class Arc(NamedTuple):
-    """A word between two positions, with its natural-log score."""
+    """A word between two positions of a `Source`, with its natural-log score."""
 
     start: int
     end: int
@@ -27,7 +29,9 @@ class Arc(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """The paths from position 0 to position `length`. Every arc leads forwards and has a word.
+    """The decoder's input, a sentence or a lattice: the paths from position 0 to `length`.
+
+    Every arc leads forwards and has a word.
 
     >>> Source.parse("ein haus").arcs[1]
     Arc(start=1, end=2, word='haus', score=0.0)
@@ -43,13 +47,13 @@ class Source:
                 raise InputError(f"{arc} must lead forwards, with a word and a finite score")
 
     @classmethod
-    def of(cls, given: "Source | Forest | str | Sequence[str]") -> "Source":
+    def of(cls, given: "Input") -> "Source":
         """From a lattice, a list of words, or a text, which is split at spaces and tabs."""
         if isinstance(given, Source):
             return given
         if isinstance(given, Forest):
             return cls(_without_empty_arcs(given))
-        words = split_fields(given) if isinstance(given, str) else given
+        words = words_of(given)
         return cls(tuple(Arc(place, place + 1, word) for place, word in enumerate(words)))
 
     @classmethod
@@ -57,9 +61,11 @@ class Source:
         """From a line of text or of PLF. In text, whatever follows `|||` is a comment."""
         if input_format not in INPUT_FORMATS:
             raise InputError(f"the input format must be one of {', '.join(INPUT_FORMATS)}")
+        if len(line) > limits.LINE_LENGTH:
+            raise InputError(f"the line is over the limit of {limits.LINE_LENGTH:,} characters")
         if input_format == "plf" or (input_format == "auto" and _PLF.match(line)):
             return cls.of(plf.parse(line, number))
-        words = [*split_fields(line), "|||"]
+        words = [*words_of(line), "|||"]
         return cls.of(words[: words.index("|||")])
 
     @property
@@ -72,10 +78,8 @@ class Source:
         """The word of each arc."""
         return [arc.word for arc in self.arcs]
 
-    def between(self, first: str, last: str) -> "Source":
-        """The same paths with a word added at each end."""
-        arcs = (Arc(start + 1, end + 1, word, score) for start, end, word, score in self.arcs)
-        return Source((Arc(0, 1, first), *arcs, Arc(self.length + 1, self.length + 2, last)))
+
+Input = Source | Forest | str | Sequence[str]
 
 
 def _without_empty_arcs(lattice: Forest) -> tuple[Arc, ...]:
@@ -83,7 +87,20 @@ def _without_empty_arcs(lattice: Forest) -> tuple[Arc, ...]:
 
     The result is no arcs at all only if no path has a word.
     """
+    if not lattice.k_best(lattice.scores(), 1):
+        raise InputError("the lattice has no path from its start to its end")
     arcs, final = from_forest(lattice)
+    steps = 0
+
+    def count(more: int) -> None:
+        """Long runs of empty arcs make the work, and the result, quadratic."""
+        nonlocal steps
+        if (steps := steps + more) > limits.ARCS:
+            raise InputError(
+                f"without its empty arcs, the lattice is over the limit of {limits.ARCS:,} arcs; "
+                "prune it or split it"
+            )
+
     # For each state, the best scores of the wordless paths from it, by where they end.
     skips: list[dict[int, float]] = [{state: 0.0} for state in range(final + 1)]
     leaving: list[list[Arc]] = [[] for _ in skips]
@@ -93,15 +110,18 @@ def _without_empty_arcs(lattice: Forest) -> tuple[Arc, ...]:
         if word is not None:
             leaving[start].insert(0, Arc(start, end, word, score))
             continue
+        count(len(skips[end]))
         for further, rest in skips[end].items():
             skips[start][further] = max(score + rest, skips[start].get(further, -math.inf))
+    goes_on = [any(leaving[further] for further in ends) for ends in skips]
     reached, kept = {0}, []
     for start in range(final):
         for state, before in skips[start].items() if start in reached else ():
+            count(len(leaving[state]))
             for _, end, word, score in leaving[state]:
                 if final in skips[end]:
                     kept.append(Arc(start, final, word, before + score + skips[end][final]))
-                if any(leaving[further] for further in skips[end]):
+                if goes_on[end]:
                     kept.append(Arc(start, end, word, before + score))
                     reached.add(end)
     places = {state: place for place, state in enumerate(sorted({*reached, final}))}

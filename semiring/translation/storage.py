@@ -3,30 +3,39 @@
 They are safetensors files whose metadata holds a kind, a format version and a checksum.
 """
 
+import contextlib
 import json
-import math
 import mmap
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
 
-from semiring.files import InputError, PathLike, write_atomically
+from semiring.files import InputError, PathLike, parse_json, write_atomically
 from semiring.forests.targets import Names
 
 VERSION = 1
-_DTYPES = {"U8": np.uint8, "I32": np.int32, "I64": np.int64, "F32": np.float32}
-# Compiled loops check no index, so damage must be caught here; but summing a larger file would
-# read what mapping is meant to leave on disk.
-_LARGEST_CHECKED = 1 << 30
+WORDS = np.uint8  # A list of words, as JSON in UTF-8.
+_LARGEST_HEADER = 2**16
 
 
-def write_arrays(path: PathLike, kind: str, arrays: Mapping[str, np.ndarray]) -> None:
-    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    metadata = {"kind": kind, "version": str(VERSION), "checksum": _checksum(arrays)}
+class Layout(NamedTuple):
+    """A kind of file, and for each of its arrays the NumPy dtype of one row."""
+
+    kind: str
+    rows: Mapping[str, Any]
+
+
+def write_arrays(path: PathLike, layout: Layout, arrays: Mapping[str, np.ndarray]) -> None:
+    stored = {}
+    for name, row in layout.rows.items():
+        array = np.ascontiguousarray(arrays[name], np.dtype(row).base)
+        stored[name] = array.view(np.int32) if array.dtype.names else array
+    metadata = {"kind": layout.kind, "version": str(VERSION), "checksum": _checksum(stored)}
     with write_atomically(path) as stream:
-        stream.write(safetensors.numpy.save(arrays, metadata))
+        stream.write(safetensors.numpy.save(stored, metadata))
 
 
 def holds_arrays(start: bytes) -> bool:
@@ -34,46 +43,58 @@ def holds_arrays(start: bytes) -> bool:
     return start[4:9] == b"\0\0\0\0{"
 
 
-def map_arrays(path: PathLike, kind: str) -> dict[str, np.ndarray]:
-    """The arrays of `write_arrays`, read-only."""
-    try:
+@contextlib.contextmanager
+def mapping(path: PathLike, layout: Layout) -> Iterator[dict[str, np.ndarray]]:
+    """Yields the arrays of `write_arrays`, read-only, for the block to check with `require`."""
+    with _blaming(path):
         with open(path, "rb") as stream:
             mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
         # The safetensors library would copy the arrays, so its header is read here.
         start = 8 + int.from_bytes(mapped[:8], "little")
-        header = json.loads(mapped[8:start])
-        metadata = header.pop("__metadata__", {})
-        if metadata.get("kind") != kind:
-            raise InputError(f"{path} is not a stored {kind}")
-        if metadata["version"] != str(VERSION):
-            raise version_error(path, metadata["version"])
-        arrays = {
-            name: np.frombuffer(
-                mapped,
-                _DTYPES[entry["dtype"]],
-                math.prod(entry["shape"]),
-                start + entry["data_offsets"][0],
-            ).reshape(entry["shape"])
-            for name, entry in header.items()
-        }
-        if len(mapped) <= _LARGEST_CHECKED and _checksum(arrays) != metadata["checksum"]:
-            raise ValueError("wrong checksum")
-    except InputError:
-        raise
+        require(start <= _LARGEST_HEADER, "no header")
+        header = parse_json(mapped[8:start].decode())
+        metadata = header.get("__metadata__", {})
+        version = int(metadata["version"]) if metadata.get("kind") == layout.kind else None
+    if version is None:
+        raise InputError(f"{path} is not a stored {layout.kind}")
+    check_version(path, version)
+    with _blaming(path):
+        arrays = {}
+        for name, row in layout.rows.items():
+            low, high = (start + offset for offset in header[name]["data_offsets"])
+            require(start <= low <= high <= len(mapped), f"{name} lies outside the file")
+            arrays[name] = np.frombuffer(memoryview(mapped)[low:high], row)
+            require(arrays[name].flags.aligned, f"{name} is misplaced")
+        require(_checksum(arrays) == metadata["checksum"], "wrong checksum")
+        yield arrays
+
+
+def require(condition: Any, otherwise: str) -> None:
+    """Compiled loops check no index, and a checksum says nothing of the program that wrote it."""
+    if not condition:
+        raise ValueError(otherwise)
+
+
+@contextlib.contextmanager
+def _blaming(path: PathLike) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
         raise InputError(
-            f"{path} is cut short, compressed or damaged ({error}); copy or build it again"
+            f"{path} is cut short, compressed or damaged ({error!s:.100}); copy or build it again"
         ) from None
-    return arrays
 
 
-def version_error(path: PathLike, version: object) -> InputError:
-    return InputError(
-        f"{path} has format version {version}, but this release reads version {VERSION}; "
-        "upgrade lbow-jax"
-    )
+def check_version(path: PathLike, version: object) -> None:
+    if type(version) is not int or version < 1:
+        raise InputError(f"{path} is damaged: {version!r:.40} is no format version")
+    if version > VERSION:
+        raise InputError(
+            f"{path} has format version {version}, but this release reads version {VERSION}; "
+            "upgrade lbow-jax"
+        )
 
 
 def _checksum(arrays: Mapping[str, np.ndarray]) -> str:
@@ -84,11 +105,14 @@ def _checksum(arrays: Mapping[str, np.ndarray]) -> str:
 
 
 def pack_words(words: Iterable[str]) -> np.ndarray:
-    return np.frombuffer(json.dumps(list(words), ensure_ascii=False).encode(), np.uint8)
+    return np.frombuffer(json.dumps(list(words), ensure_ascii=False).encode(), WORDS)
 
 
 def unpack_words(packed: np.ndarray) -> Names:
-    return Names(json.loads(packed.tobytes()))
+    words = parse_json(packed.tobytes().decode())
+    require(isinstance(words, list) and set(map(type, words)) <= {str}, "no list of words")
+    require(len(set(words)) == len(words), "a word is listed twice")
+    return Names(words)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

@@ -22,7 +22,9 @@ _logger = logging.getLogger(__name__)
 
 
 class Translation(NamedTuple):
-    """The result for one line. A line that fails has the results of an empty line.
+    """The result of `translate_lines` for one line.
+
+    A line that fails has the results of an empty line.
 
     Attributes:
       text: the best translation.

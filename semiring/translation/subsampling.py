@@ -15,9 +15,9 @@ def subsample(
     examples: int = 20,
     order: int = 12,
 ) -> ParallelCorpus:
-    """For each n-gram of `inputs` up to `order`, the first `examples` pairs whose source has it.
+    """Keeps only the pairs of a corpus whose n-grams matter to `inputs`.
 
-    A pair is thus kept if it has an n-gram of the input that the pairs before it have too seldom.
+    For each n-gram of `inputs` up to `order`, those are the first `examples` pairs that have it.
     Pairs keep their order and their links. One with an empty side is no example.
 
     >>> corpus = ParallelCorpus.from_sentences(["a", "a c", "a b", "c"], ["1", "2", "3", "4"])

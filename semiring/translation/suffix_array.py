@@ -122,7 +122,8 @@ def _match(
     matches: np.ndarray,
 ) -> int:
     """Writes the occurrences that have run `anchor` at `start` to `matches`, and counts them."""
-    left, right = start, start + lengths[anchor]
+    # The bound matters only if a damaged file has its suffixes out of order.
+    left, right = start, min(start + lengths[anchor], len(tokens) - 1)
     while anchor > 0 and tokens[left - 1] != BOUNDARY and start - left < max_span:
         left -= 1
     while lengths[1] and anchor < 2 and tokens[right] != BOUNDARY and right - start < max_span:

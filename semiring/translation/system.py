@@ -3,41 +3,18 @@
 import contextlib
 import dataclasses
 import json
-import logging
-import os
 import tempfile
-import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
-from semiring.files import InputError, PathLike, read_lines, write_atomically
+from semiring.files import InputError, PathLike, parse_json, read_lines, write_atomically
 from semiring.formats.weights import read_weights, write_weights
 from semiring.translation import storage
-from semiring.translation.alignment import DEFAULT_TENSION, align
-from semiring.translation.corpus import ParallelCorpus, Sentence, Text
-from semiring.translation.extraction import Arc, CorpusIndex, ExtractionSettings
+from semiring.translation.extraction import CorpusIndex, ExtractionSettings
 from semiring.translation.grammar import Grammar
-from semiring.translation.kneser_ney import estimate_from_texts
-from semiring.translation.language_model import UNKNOWN, LanguageModel
-from semiring.translation.subsampling import subsample
-
-DEFAULT_WEIGHTS = {
-    "LanguageModel": 1.0,
-    "LanguageModel_OOV": -1.0,
-    "WordPenalty": -2.0,
-    "Glue": 0.0,
-    "PassThrough": -2.0,
-    "EgivenFCoherent": -1.0,
-    "SampleCountF": 0.0,
-    "CountEF": 0.0,
-    "MaxLexFgivenE": -0.5,
-    "MaxLexEgivenF": -0.25,
-    "IsSingletonF": -0.25,
-    "IsSingletonFE": -0.25,
-}
+from semiring.translation.language_model import LanguageModel
+from semiring.translation.source import Input
 
 _INDEX, _LM, _WEIGHTS, _MANIFEST = _FILES = (
     "corpus.safetensors",
@@ -45,18 +22,22 @@ _INDEX, _LM, _WEIGHTS, _MANIFEST = _FILES = (
     "weights",
     "system.json",
 )
-_SUSPECT_SHARE = 0.1  # Of target words that a given language model lacks.
-_SUSPECT_RATIO = 3  # Between the two sides' numbers of words.
-
-_logger = logging.getLogger(__name__)
+_LARGEST_MANIFEST = 2**16
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class System:
-    """What `build_system` wrote, mapped into memory so that processes share it.
+    """A translation system from `build_system`, mapped into memory so that processes share it.
 
     It is pickled as its folder, its settings and its weights, so a worker needs the same folder.
     `dataclasses.replace` gives it other settings or weights.
+
+    Attributes:
+      folder: where it lies.
+      index: the aligned corpus that rules are extracted from.
+      lm: the language model.
+      weights: by feature name, as they were when it was loaded.
+      settings: the limits on its rules.
     """
 
     folder: Path
@@ -67,6 +48,7 @@ class System:
 
     @classmethod
     def load(cls, folder: PathLike) -> Self:
+        """Refuses a folder that is incomplete, damaged, or of a newer format version."""
         settings = _read_settings(Path(folder))
         return cls._map(Path(folder).resolve(), read_weights(Path(folder, _WEIGHTS)), settings)
 
@@ -83,15 +65,12 @@ class System:
 
     @property
     def weights_path(self) -> Path:
+        """The file that `load` takes the weights from."""
         return self.folder / _WEIGHTS
 
-    def grammar_for(self, sentence: Sentence, span_limit: int = 15) -> Grammar:
-        """The rules whose words occur in `sentence` within `span_limit` words. There is no glue."""
-        return self.index.grammar_for(sentence, self.settings, span_limit)
-
-    def grammar_for_lattice(self, arcs: Iterable[Arc], span_limit: int = 15) -> Grammar:
-        """The same for arcs `(from, to, word)` that lead forwards. None is no word."""
-        return self.index.grammar_for_lattice(arcs, self.settings, span_limit)
+    def grammar_for(self, source: Input, span_limit: int = 15) -> Grammar:
+        """The rules whose words occur within `span_limit` words of a sentence or a lattice."""
+        return self.index.grammar_for(source, self.settings, span_limit)
 
 
 def _read_settings(folder: Path) -> ExtractionSettings:
@@ -101,128 +80,52 @@ def _read_settings(folder: Path) -> ExtractionSettings:
         raise InputError(
             f"{folder} is not a translation system: {reason}. Make one with build_translator"
         )
-    text = "\n".join(read_lines(path))
-    try:
-        manifest = json.loads(text)
+    if path.stat().st_size > _LARGEST_MANIFEST:
+        raise InputError(f"{path} is damaged: it is over {_LARGEST_MANIFEST:,} bytes")
+    text = "\n".join(read_lines(path, max_length=_LARGEST_MANIFEST))
+    with _blaming(path):
+        manifest = parse_json(text)
         version = manifest["format_version"]
-        if version == storage.VERSION:
-            return ExtractionSettings(**manifest["extraction"])
+    storage.check_version(path, version)
+    with _blaming(path):
+        return ExtractionSettings(**manifest["extraction"])
+
+
+@contextlib.contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except KeyError as error:
         raise InputError(f"{path} is damaged: it lacks {error}") from None
     except (TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
-    raise storage.version_error(path, version)
 
 
-def build_system(
-    source: PathLike,
-    target: PathLike,
-    output: PathLike,
-    *,
-    alignments: PathLike | None = None,
-    tension: float = DEFAULT_TENSION,
-    lm: PathLike | None = None,
-    lm_order: int = 3,
-    lm_texts: PathLike | Sequence[PathLike] = (),
-    subsample_for: PathLike | Sequence[PathLike] = (),
-    subsample_examples: int = 20,
-    settings: ExtractionSettings | None = None,
-    overwrite: bool = False,
-    progress: bool = False,
-) -> System:
-    """Builds a system from tokenised parallel text, one sentence a line, in the folder `output`.
+@dataclasses.dataclass(frozen=True)
+class Draft:
+    """A system that is being written. Each part is saved when it is ready, to free its memory."""
 
-    Args:
-      alignments: a line of `i-j` links for each pair. Without it, `align` makes them at `tension`.
-      lm: an ARPA file, or one from `LanguageModel.save`. Without it, a model of order `lm_order`
-        is estimated from the whole of `target` and from `lm_texts`.
-      subsample_for: files of source sentences. If there are any, only the pairs that `subsample`
-        chooses for them are aligned and indexed.
-      overwrite: whether to replace a system that is in `output`, with its tuned weights. Other
-        files there are left alone, and a build that fails changes nothing.
-    """
-    lm_texts, subsample_for = _listed(lm_texts), _listed(subsample_for)
-    if lm is not None and lm_texts:
-        raise InputError("give either a language model or more text to estimate one from, not both")
-    with _staging(Path(output), overwrite=overwrite) as folder:
-        with _step("read the corpus"):
-            corpus = ParallelCorpus.read(source, target, alignments)
-            _check_corpus(corpus)
-            inputs = [line for path in subsample_for for line in read_lines(path)]
-        with _step("estimated the language model" if lm is None else "read the language model"):
-            if lm is None:
-                model = estimate_from_texts([corpus.target, *map(Text.read, lm_texts)], lm_order)
-            else:
-                model = LanguageModel.load(lm)
-                _check_coverage(model, corpus.target, lm)
-            model.save(folder / _LM)
-            del model
-        if subsample_for:
-            pairs, corpus = len(corpus), subsample(corpus, inputs, examples=subsample_examples)
-            if not len(corpus):
-                raise InputError(f"{source} shares no word with {subsample_for[0]}")
-            _logger.info("sub-sampling kept %d of %d pairs", len(corpus), pairs)
-        if alignments is None:
-            with _step("aligned the words"):
-                corpus = align(corpus, tension=tension, progress=progress)
-        if not len(corpus.required_links()):
-            raise InputError(f"{alignments or source}: no pair has a link, so there are no rules")
-        with _step(f"indexed {len(corpus):,} pairs with {len(corpus.required_links()):,} links"):
-            CorpusIndex.build(corpus).save(folder / _INDEX)
-        write_weights(folder / _WEIGHTS, DEFAULT_WEIGHTS)
-        manifest = {
-            "format_version": storage.VERSION,
-            "extraction": dataclasses.asdict(settings or ExtractionSettings()),
-        }
-        with write_atomically(folder / _MANIFEST) as stream:
+    folder: Path
+
+    def save_lm(self, lm: LanguageModel) -> None:
+        lm.save(self.folder / _LM)
+
+    def save_index(self, index: CorpusIndex, settings: ExtractionSettings) -> None:
+        index.save(self.folder / _INDEX)
+        manifest = {"format_version": storage.VERSION, "extraction": dataclasses.asdict(settings)}
+        with write_atomically(self.folder / _MANIFEST) as stream:
             stream.write(json.dumps(manifest, indent=2).encode() + b"\n")
-    return System.load(output)
 
-
-def _listed(paths: PathLike | Sequence[PathLike]) -> Sequence[PathLike]:
-    return [paths] if isinstance(paths, str | os.PathLike) else paths
-
-
-def _check_corpus(corpus: ParallelCorpus) -> None:
-    source, target = corpus.source, corpus.target
-    target.check_unmarked()
-    if not (source.lengths * target.lengths).any():
-        raise InputError(f"{source.name} and {target.name} have no line with words on both sides")
-    for side, other in ((source, target), (target, source)):
-        if (blank := np.flatnonzero((side.lengths == 0) & (other.lengths > 0))).size:
-            _logger.warning(
-                f"{side.name}, line {blank[0] + 1}: blank, unlike its partner, so the pair gives "
-                f"no rules ({len(blank):,} in all)"
-            )
-        if len(side.tokens) * _SUSPECT_RATIO < len(other.tokens):
-            _logger.warning(
-                f"{side.name} has {len(side.tokens):,} words and {other.name} has "
-                f"{len(other.tokens):,}; are there spaces between the words of both?"
-            )
-
-
-def _check_coverage(model: LanguageModel, target: Text, path: PathLike) -> None:
-    unknown = (model.ids(target.words) == UNKNOWN)[target.tokens].mean()
-    if unknown > _SUSPECT_SHARE:
-        _logger.warning(
-            f"{path} lacks {unknown:.0%} of the running words of {target.name}; "
-            "do their language, case and tokenisation agree?"
-        )
+    def save_weights(self, weights: Mapping[str, float]) -> None:
+        write_weights(self.folder / _WEIGHTS, weights)
 
 
 @contextlib.contextmanager
-def _step(done: str) -> Iterator[None]:
-    start = time.perf_counter()
-    yield
-    _logger.info("%s in %.1f s", done, time.perf_counter() - start)
+def drafting(output: Path, *, overwrite: bool) -> Iterator[Draft]:
+    """Yields a draft whose files move into `output` once all are whole.
 
-
-@contextlib.contextmanager
-def _staging(output: Path, *, overwrite: bool) -> Iterator[Path]:
-    """Yields a folder whose files move into `output` once all are whole.
-
-    It lies inside `output`, which may be a mount point or the working directory and so cannot be
-    renamed. The manifest goes first and comes last, so a mixture of two systems never loads.
+    Its folder lies inside `output`, which may be a mount point or the working directory and so
+    cannot be renamed. The manifest goes first and comes last, so two systems never load mixed.
     """
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is a file, but a system is a folder; choose another name")
@@ -234,10 +137,14 @@ def _staging(output: Path, *, overwrite: bool) -> Iterator[Path]:
     output.mkdir(parents=True, exist_ok=True)
     try:
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=output) as partial:
-            yield Path(partial)
+            yield Draft(Path(partial))
             (output / _MANIFEST).unlink(missing_ok=True)
             for name in _FILES:
                 Path(partial, name).replace(output / name)
+    except OSError as error:
+        if ".partial-" in str(error.filename or ".partial-"):  # A name that the user never gave.
+            error.filename = str(output)
+        raise
     finally:
         if is_new and not any(output.iterdir()):
             output.rmdir()

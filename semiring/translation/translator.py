@@ -9,10 +9,11 @@ from collections.abc import Mapping, Sequence
 from semiring.files import InputError, PathLike
 from semiring.forests.forest import Forest
 from semiring.translation import glue as added
+from semiring.translation import limits
 from semiring.translation.decoder import Parse, decode
+from semiring.translation.dialects import DIALECTS
 from semiring.translation.extraction import FEATURE_NAMES
 from semiring.translation.features import (
-    DIALECTS,
     GLUE,
     SOURCE_PATH,
     WORD_PENALTY,
@@ -23,15 +24,15 @@ from semiring.translation.grammar import Grammar, Rule
 from semiring.translation.language_model import LanguageModel
 from semiring.translation.parsing import parse
 from semiring.translation.search import Search
-from semiring.translation.source import Source
+from semiring.translation.source import Input, Source
 from semiring.translation.system import System
-
-Input = Source | Forest | str | Sequence[str]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Translator:
-    """A chart decoder. Change a setting with `dataclasses.replace`.
+    """A chart decoder, which makes a `Forest` of the translations of a sentence or a lattice.
+
+    Change a setting with `dataclasses.replace`.
 
     Attributes:
       grammar: the rules; or a `System`, which extracts them for each input.
@@ -39,7 +40,8 @@ class Translator:
       lm: the language model, if any.
       search: by default, cube pruning at 200 pops; without a language model, no pruning.
       span_limit: the most source words under a rule other than glue, or `None`.
-      max_length: the most words in an input, or steps from end to end of a lattice; or `None`.
+      max_length: the most words in an input, or nodes after the first in a lattice. `None` leaves
+        only the fixed limit of 5,000.
       glue: rules for the spans that begin the input, however long. If they have `<s>` in a source
         side, as Joshua's do, the input is put between `<s>` and `</s>`.
       goal: the label that must cover the input; by default the head of the first glue rule. With
@@ -116,8 +118,7 @@ class Translator:
         source = self._checked(source)
         if isinstance(self.grammar, Grammar):
             return self.grammar.for_words([*source.words, *["<s>", "</s>"] * self._is_marked])
-        arcs = [arc[:3] for arc in source.arcs]
-        return self.grammar.grammar_for_lattice(arcs, span_limit=self.span_limit or source.length)
+        return self.grammar.grammar_for(source, self.span_limit or source.length)
 
     def forest(self, source: Input, grammar: Grammar | None = None) -> Forest:
         """The translations that the search keeps. Its `scores()` are under this one's weights.
@@ -129,7 +130,7 @@ class Translator:
 
         Raises:
           InputError: the input is longer than `max_length`, or has no derivation.
-          MemoryError: the chart or the search would take more than a few gigabytes.
+          MemoryError: the grammar, the chart or the search would take more than a few gigabytes.
         """
         source = self._checked(source)
         if not source.arcs:
@@ -141,11 +142,9 @@ class Translator:
 
     def _checked(self, given: Input) -> Source:
         source = Source.of(given)
-        if self.max_length and source.length > self.max_length:
-            raise InputError(
-                f"its length, {source.length}, is over the limit of {self.max_length}; "
-                "split it, or raise max_length"
-            )
+        if source.length > (limit := min(self.max_length or math.inf, limits.INPUT_LENGTH)):
+            advice = "split it" + ", or raise max_length" * (source.length <= limits.INPUT_LENGTH)
+            raise InputError(f"its length, {source.length}, is over the limit of {limit}; {advice}")
         if (dialect := DIALECTS[self.dialect]).escapes:
             return Source(tuple(arc._replace(word=dialect.escape(arc.word)) for arc in source.arcs))
         return source
@@ -179,7 +178,7 @@ class Translator:
         root = added.unused_label("Goal", {*labels, goal})
         parts.append(Grammar.from_rules([*rules, added.root_rule(root, goal, written)]))
         grammar = Grammar.join(parts)
-        seen = source.between(added.OPENING, added.CLOSING) if self._is_marked else source
+        seen = added.between_markers(source) if self._is_marked else source
         chart = parse(grammar, seen, first_glue=first_glue, goal=root, span_limit=self.span_limit)
         if chart.root < 0:
             raise InputError(f"the grammar has no derivation of [{goal}] that covers the input")

@@ -7,7 +7,7 @@ import pytest
 from experiments.studies import parsing as parsing_study
 from experiments.studies import tagging as tagging_study
 from experiments.studies import treebank
-from experiments.studies.treebank import TAGS, Sentence
+from experiments.studies.conllu import TAGS, Sentence, read_conllu
 from semiring import InputError
 
 
@@ -29,9 +29,9 @@ SENTENCE = Sentence(["Dogs", "chase", "dogs"], [7, 15, 7], [1, 1, 1])
 def test_reading(tmp_path):
     path = tmp_path / "a.conllu"
     path.write_text(DOCUMENT + DOCUMENT.partition("\n")[2] + DOCUMENT.rstrip())
-    assert treebank.read_conllu(path) == [[SENTENCE] * 2, [SENTENCE]]
+    assert read_conllu(path) == [[SENTENCE] * 2, [SENTENCE]]
     path.write_text(DOCUMENT.partition("\n")[2] * 2)
-    assert treebank.read_conllu(path) == [[SENTENCE]] * 2
+    assert read_conllu(path) == [[SENTENCE]] * 2
     for old, new, message in [
         ("\tVERB", " VERB", "line 4: expected 10 fields"),
         ("VERB", "VB", "line 4: 'VB' is not a universal"),
@@ -41,7 +41,7 @@ def test_reading(tmp_path):
     ]:
         path.write_text(DOCUMENT.replace(old, new))
         with pytest.raises(InputError, match=message):
-            treebank.read_conllu(path)
+            read_conllu(path)
 
 
 def test_the_interval_agrees_with_the_normal_approximation():
@@ -58,6 +58,11 @@ def test_the_tagger_learns_and_is_compared(tmp_path, capsys):
     output = capsys.readouterr().out
     assert output.count("100.00") == 6
     assert "on 9 test words: +0.00, with a 95% interval of +0.00 to +0.00 over 3 doc" in output
+
+
+def test_too_long_a_document_is_refused():
+    with pytest.raises(InputError, match="30,003 words is over the limit"):
+        tagging_study.batches([[SENTENCE] * 10_001], True)
 
 
 def test_only_repeats_within_a_document_are_linked():

@@ -58,15 +58,21 @@ def test_every_truncation_is_reported(files):
         ("2 0 1", "2 0 2", "", r"line 6: the scope of factor 1 is \[0, 2\]"),
         ("2 0 1", "2 1 1", "", "line 6: .* distinct variables"),
         ("\n6\n", "\n5\n", "", "line 11: the table of factor 1 has size 5, but .* need 6"),
-        ("4 5", "4 -5", "", "line 13: .* has '-5'"),
-        ("4 5", "4 0,5", "", "line 13: .* has '0,5'"),
-        ("4 5", "4 inf", "", "line 13: .* has 'inf'"),
+        ("4 5", "4 -5", "", "line 13: .* is '-5'"),
+        ("4 5", "4 0,5", "", "line 13: .* is '0,5'"),
+        ("4 5", "4 inf", "", "line 13: .* is 'inf'"),
         ("5 6", "5 6\n7", "", "line 14: found '7' after the last of 2 tables"),
         ("", "", "2 0 1", "m.evid, line 1: the file ends before observation 2 of 2"),
         ("", "", "1 0", "m.evid, line 1: the file ends before observation 1 of 1"),
         ("", "", "1 0 1 1 2", "m.evid, line 1: found '1' after"),
-        ("", "", "1 0 2", "m.evid: variable 0 has no state 2"),
-        ("", "", "1 5 0", "m.evid: variable 5 is out of range"),
+        ("", "", "1 0 2", "m.evid, line 1: variable 0 has no state 2"),
+        ("", "", "1 5 0", "m.evid, line 1: there is no variable 5"),
+        ("", "", "1 0 " + "9" * 18, "variable 0 has no state 999"),
+        ("MARKOV\n2", "MARKOV\n2000000000", "", "line 2: .* variables .* limit of 10,000,000"),
+        ("2 3\n", "2 2000000000\n", "", "line 3: 2 variables times .* limit of 10,000,000"),
+        ("2 0 1", "99 0 1", "", "line 6: the size of the scope of factor 1 is 99, over the limit"),
+        ("2 3\n", "99999 99999\n", "", "line 6: .* over the limit of 100,000,000 entries"),
+        ("4 5", "4 " + "5" * 1001, "", "line 13: .* over the limit of 1,000 characters"),
         ("", "", "2 0 0 0 1", "variable 0 is observed as both 0 and 1"),
     ],
 )
@@ -97,5 +103,9 @@ def test_the_command_reports_limits(files, capsys):
     model = f"--model={files()[0]}"
     with pytest.raises(SystemExit, match=r"needs \d+ edges, but max_edges is 5; use --method=bp"):
         infer.main([model, "--max_edges=5"])
+    with pytest.raises(SystemExit, match="--damping has no effect without --method=bp"):
+        infer.main([model, "--damping=0.3"])
+    with pytest.raises(SystemExit, match="use fewer chains"):
+        infer.main([model, "--method=gibbs", "--chains=1000000000"])
     infer.main([model, "--method=bp", "--max_iterations=1"])
     assert "warning: not converged after 1 " in capsys.readouterr().err

@@ -22,7 +22,7 @@ from semiring.translation import (
     translate_lines,
     tune_translator,
 )
-from semiring.translation.retuning import alternatives
+from semiring.translation.alternatives import alternatives
 from tests.semiring.translation.test_decoder import assert_same, listed, random_case
 
 RULES = """\

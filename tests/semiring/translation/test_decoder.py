@@ -16,8 +16,8 @@ from semiring.translation import (
     Source,
     Span,
     Translator,
+    limits,
     parse_rule,
-    parsing,
 )
 from semiring.translation.search import METHODS
 from tests.semiring.translation import exhaustive
@@ -221,7 +221,7 @@ def test_an_input_that_is_too_long_or_has_no_derivation_is_an_error():
 
 
 def test_a_chart_or_a_search_that_outgrows_its_room_is_an_error(monkeypatch):
-    monkeypatch.setattr(parsing, "MAX_ENTRIES", 50)
+    monkeypatch.setattr(limits, "ENTRIES", 50)
     translator = Translator(grammar_of(*(f"[X] ||| a ||| w{n}" for n in range(30))), {})
     for length, name in ((2, "search"), (30, "chart")):
         with pytest.raises(MemoryError, match=f"the {name} is too large"):

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from semiring.files import InputError
+from semiring.formats import arcs as lattices
+from semiring.translation import Arc, Source
 from semiring.translation.corpus import ParallelCorpus
 from semiring.translation.extraction import CorpusIndex, ExtractionSettings
 from semiring.translation.suffix_array import sort_suffixes
@@ -157,14 +159,17 @@ def test_a_lattice_has_the_rules_of_all_its_paths():
     for source, destination, word in arcs:
         longer = [path + [word] * (word is not None) for path in paths[source]]
         paths.setdefault(destination, []).extend(longer)
+    lattice = lattices.to_forest(
+        [lattices.Arc(*arc) for arc in [(None, 0), *arcs, (8, None)]], ["score"]
+    )
     for span_limit in (3, 15):
         expected = {}
         for path in paths[8]:
             expected |= rules_of(index.grammar_for(path, span_limit=span_limit))
-        found = index.grammar_for_lattice(arcs[::-1], span_limit=span_limit)
+        found = index.grammar_for(lattice, span_limit=span_limit)
         assert_same_rules(rules_of(found), expected)
     with pytest.raises(InputError, match="forwards"):
-        index.grammar_for_lattice([(1, 1, "a")])
+        Source((Arc(1, 1, "a"),))
 
 
 @pytest.mark.parametrize("sentence", ["", "new words"])

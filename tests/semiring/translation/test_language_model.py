@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from semiring.files import InputError, read_lines
-from semiring.translation import language_model as automaton
-from semiring.translation.arpa import write_arpa
+from semiring.translation import automaton
+from semiring.translation.automaton import EMPTY
 from semiring.translation.kneser_ney import estimate_language_model
-from semiring.translation.language_model import EMPTY, LanguageModel
+from semiring.translation.language_model import LanguageModel
 
 ARPA = """made by hand
 
@@ -160,7 +160,8 @@ def test_estimation_equals_the_formulas_of_chen_and_goodman():
         (["a", "b </s>"], 2, "line 2: the language model reserves </s>"),
         (["", " "], 2, "no words"),
         ("a b", 2, "not one string"),
-        (["a"], 0, "at least 1"),
+        (["a"], 0, "from 1 to 100"),
+        (["a"], 10**9, "from 1 to 100"),
     ],
 )
 def test_estimation_refuses(sentences, order, message):
@@ -217,7 +218,7 @@ def test_malformed_arpa_names_its_line(tmp_path, old, new, message):
 def test_every_stored_form_gives_the_same_scores(tmp_path):
     sentences = zipf_sentences(60)
     lm = estimate_language_model(sentences[:40], 4)
-    write_arpa(tmp_path / "lm.gz", lm)
+    lm.save_arpa(tmp_path / "lm.gz")
     lm.save(tmp_path / "lm.bin")
     mapped = LanguageModel.load(tmp_path / "lm.bin")
     copies = [LanguageModel.load(tmp_path / "lm.gz"), mapped]

@@ -9,8 +9,8 @@ import pytest
 from experiments import benchmark, build_translator
 from semiring.files import InputError
 from semiring.formats.weights import write_weights
+from semiring.translation import Source, System, build_system
 from semiring.translation.extraction import FEATURE_NAMES, ExtractionSettings
-from semiring.translation.system import System, build_system
 
 SOURCE = "la casa\nla casa roja\n\nuna flor roja\nuna casa\nla flor\nroja\n"
 TARGET = "the house\nthe red house\n\na red flower\na house\nthe flower\nred\n"
@@ -43,7 +43,7 @@ def test_raw_text_is_enough(capsys):
     assert {("[X,1] roja", "red [X,1]"), ("flor", "flower")} <= rules(system, "la flor roja")
     assert system.lm.score("the red flower") > system.lm.score("the flower red")
     assert set(FEATURE_NAMES) < system.weights.keys()
-    assert len(system.grammar_for_lattice([(0, 1, "flor"), (0, 1, "casa")])) > 2
+    assert len(system.grammar_for(Source.parse("((('flor',0,1),('casa',0,1),),)"))) > 2
     output, log = capsys.readouterr()
     assert not output
     assert "wrote new/system" in log

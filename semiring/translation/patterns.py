@@ -1,0 +1,57 @@
+"""Lists the patterns of a sentence or a lattice: runs of its words, with gaps between them."""
+
+import collections
+
+from semiring.forests.targets import Names
+from semiring.translation.source import Source
+from semiring.translation.suffix_array import GAP
+
+Pattern = tuple[int, ...]
+Distances = dict[int, int]  # The fewest words to each of some nodes.
+
+
+class Patterns:
+    """Grows patterns by a word at a time. Each has its least span to every node it ends at."""
+
+    def __init__(self, source: Source, vocabulary: Names, span_limit: int) -> None:
+        self._span_limit = span_limit
+        leaving: dict[int, dict[int, None]] = collections.defaultdict(dict)
+        # From each node: the known words that come next, and the nodes that a gap can reach.
+        self._words: dict[int, dict[tuple[int, int], None]] = collections.defaultdict(dict)
+        self._ahead: dict[int, Distances] = collections.defaultdict(dict)
+        for start, end, word, _ in source.arcs:
+            leaving[start][end] = None
+            if word in vocabulary.ids:
+                self._words[start][vocabulary.ids[word], end] = None
+        for start in sorted(leaving, reverse=True):
+            for end in leaving[start]:
+                for node, distance in (self._ahead[end] | {end: 0}).items():
+                    self._reach(self._ahead[start], node, distance + 1)
+
+    def single_words(self) -> dict[Pattern, Distances]:
+        return self._with_word((), dict.fromkeys(sorted(self._words), 0))
+
+    def extensions(
+        self, pattern: Pattern, ends: Distances, max_symbols: int, max_gaps: int
+    ) -> dict[Pattern, Distances]:
+        """The patterns of one more word, with or without a gap before it."""
+        room = max_symbols - len(pattern)
+        longer = self._with_word(pattern, ends) if room > 0 else {}
+        if room > 1 and pattern.count(GAP) < max_gaps:
+            beyond: Distances = {}
+            for end, span in ends.items():
+                for node, distance in self._ahead[end].items():
+                    self._reach(beyond, node, span + distance)
+            longer |= self._with_word((*pattern, GAP), beyond)
+        return longer
+
+    def _with_word(self, prefix: Pattern, ends: Distances) -> dict[Pattern, Distances]:
+        longer: dict[Pattern, Distances] = {}
+        for end, span in ends.items():
+            for word, node in self._words[end] if span < self._span_limit else ():
+                self._reach(longer.setdefault((*prefix, word), {}), node, span + 1)
+        return longer
+
+    def _reach(self, distances: Distances, node: int, distance: int) -> None:
+        if distance < distances.get(node, self._span_limit + 1):
+            distances[node] = distance

@@ -5,10 +5,13 @@
 log10 Z, and whether an approximation converged, go to standard error.
 """
 
+import contextlib
 import logging
 import math
 import os
-from collections.abc import Sequence
+import signal
+import threading
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from absl import flags
@@ -58,9 +61,20 @@ def _infer() -> None:
     graph = read_uai(FLAGS.model, FLAGS.evidence)
     if FLAGS.evidence is None and os.path.exists(f"{FLAGS.model}.evid"):
         _logger.info("using no evidence; to use %s.evid, name it with --evidence", FLAGS.model)
-    with jax.enable_x64():
+    with jax.enable_x64(), _ending_on_interrupt():
         marginals = {"exact": _exact, "bp": _propagate, "gibbs": _sample}[FLAGS.method](graph)
     print(format_marginals(graph, marginals))
+
+
+@contextlib.contextmanager
+def _ending_on_interrupt() -> Iterator[None]:
+    """A compiled loop cannot be stopped, and Python would wait for it before it exits."""
+    with contextlib.ExitStack() as stack:
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and callable(signal.getsignal(signal.SIGINT)):
+            usual = signal.signal(signal.SIGINT, signal.SIG_DFL)
+            stack.callback(signal.signal, signal.SIGINT, usual)
+        yield
 
 
 def _exact(graph: Any) -> Any:

@@ -75,7 +75,9 @@ class Processes:
             path = Path(folder, "function")
             joblib.dump((cloudpickle.dumps(function, 5, is_small), arrays), path)
             try:
-                submit(os.getpid).result()
+                # A worker whose start was interrupted would appear later, and fail aloud.
+                with concurrent.futures.ThreadPoolExecutor(1) as uninterrupted:
+                    uninterrupted.submit(submit, os.getpid).result().result()
             except self.death:
                 raise InputError(
                     "the workers died as they started. A script that has workers needs "

@@ -1,4 +1,5 @@
 import gzip
+import random
 import re
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import semiring as sr
 from experiments import infer
+from tests.semiring.formats.test_bad_files import TRIALS, count_refusals, mutated
 
 MODEL = "MARKOV\n2\n2 3\n2\n1 0\n2 0 1\n\n2\n1 3\n\n6\n1 2 0\n4 5 6\n"
 
@@ -42,6 +44,22 @@ def test_reading(files, model, evidence):
 def test_weights_beyond_float64_are_not_zeros(files):
     graph = sr.read_uai(*files(MODEL.replace("1 3", "1e-400 1e400"), "0"))
     assert_allclose(graph.unary[0, :2], [-400 * np.log(10), 400 * np.log(10)])
+
+
+@pytest.mark.parametrize("damaged", [0, 1], ids=["model", "evidence"])
+def test_damaged_files_are_refused_or_read_soundly(files, damaged):
+    texts, rng = (MODEL, "1\n2 0 1 1 1\n"), random.Random(0)
+    paths = files(MODEL, texts[1] * damaged or "0")
+
+    def use(_):
+        graph = sr.read_uai(*paths)
+        assert (graph.unary < np.inf).all()
+        for scopes, scores in graph.factors:
+            assert (graph.cardinalities[scopes] == scores.shape[1:]).all()
+            assert (scores < np.inf).all()
+
+    contents = (mutated(texts[damaged], rng) for _ in range(TRIALS))
+    assert TRIALS / 2 < count_refusals(use, paths[damaged], contents) < TRIALS
 
 
 def test_every_truncation_is_reported(files):

@@ -2,8 +2,10 @@
 
 import dataclasses
 import io
+import multiprocessing
 import os
 import sys
+import time
 
 import pytest
 
@@ -97,6 +99,7 @@ def test_joshuas_weights_choose_its_conventions_and_stray_ones_are_named(
         (translate, "--model_dir=.", "not a translation system"),
         (translate, "--grammar=input --weights=weights", "input, line 1: expected"),
         (translate, "--grammar=. --weights=weights", "has no grammar.0"),
+        (translate, "--grammar=rules --weights=weights --nodistinct", "without --k_best"),
         (translate, "--grammar=rules --weights=weights --jobs=0", "jobs must be"),
         (translate, "--grammar=rules --weights=weights --forests_out=rules", "would overwrite"),
         (translate, "--grammar=rules --weights=weights --rule_features=os:no", "MODULE:FUNCTION"),
@@ -122,12 +125,19 @@ def test_processes_keep_the_order_and_outlive_failures(caplog):
         raise InputError("not UTF-8")
 
     translator.forest("w0")  # The workers then find the kernels compiled.
-    results = []
+    results, others = [], set(multiprocessing.active_children())
     with Workers(2) as workers:
         with pytest.raises(InputError, match="not UTF-8"):
             results.extend(translate_lines(translator, reading(), workers=workers))
         crashing = workers.map(lambda n: os._exit(1) if n == 2 else n, range(6), str)
         assert list(crashing) == [0, 1, "2", 3, 4, 5]
+        # Leaving the block, as on Ctrl-C or a closed pipe, must not wait for the others.
+        napping = workers.map(time.sleep, [0.05, 60, 60, 60], str)
+        next(napping)
+        left = time.monotonic()
+    assert time.monotonic() - left < 30
+    assert not set(multiprocessing.active_children()) - others
+    napping.close()
     assert [r.text for r in results] == [line.upper() * (line != "fail") for line in lines]
     assert "line 2: ZeroDivisionError" in caplog.text
 
@@ -197,6 +207,22 @@ def test_retuning_remembers_earlier_rounds_and_returns_the_best_decoded_weights(
     assert [row["bleu"] == 100 for row in tuned.history] == [False, True, False, False]
     assert saved == [{"fair": 1}, tuned.weights]
     assert dataclasses.replace(translator, weights=tuned.weights).translate("a") == "good b c d"
+
+
+def test_quenching_does_not_compound_over_the_rounds():
+    rules = [f"[X] ||| a ||| {word} b c d ||| {word}=1" for word in ("fair", "good")]
+    translator = Translator(Grammar.from_rules(map(parse_rule, rules)), {"fair": 1})
+    stages = [{"temperature": 0.1, "scale": 3}, {"temperature": 0, "scale": 24}]
+    tuned = tune_translator(
+        translator, ["a"], [[["good", "b", "c", "d"]]], lambda *_: Tuned({"good": 24}, stages)
+    )
+    assert tuned.weights == {"fair": 1, "good": 3}
+
+
+def test_a_label_may_be_given_in_its_brackets(capsys, folder):
+    (folder / "input").write_text("gou de mao\n")
+    translate.main([*FILES, "--pass_through=[X]", "--goal=[X]"])
+    assert capsys.readouterr().out == "a cat on gou\n"
 
 
 def test_alternatives_has_the_derivations_of_each_forest():

@@ -130,6 +130,7 @@ def test_a_lattice_of_no_words_and_an_empty_line_give_the_empty_forest():
 
 def test_brackets_in_text_are_words_and_bars_begin_a_comment():
     assert Source.parse("( ( ( ' a").words == ["(", "(", "(", "'", "a"]
+    assert Source.parse("( ( ( 'a', -1, 1 ), ), )").words == ["a"]
     assert Source.parse("a\u3000b c ||| reference").words == ["a\u3000b", "c"]
     assert Source.parse("((('a',0,1),),)", "text").words == ["((('a',0,1),),)"]
 

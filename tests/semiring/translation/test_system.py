@@ -123,6 +123,7 @@ def test_nothing_is_lost():
         (["--target=other"], "\n" * 7, "no line with words on both sides"),
         (["--target=other"], TARGET.replace("a house", "<s> a"), "other, line 5: .* reserves <s>"),
         (["--lm_text=other"], "a\n</s>\n", "other, line 2: .* reserves </s>"),
+        (["--target=es"], "", "es is both the source and the target"),
         (["--source=absent"], "", "cannot read absent"),
         (["--lm=absent"], "", "cannot read absent"),
         (["--lm=other"], ARPA.replace("-2", "x"), "other, line 6: expected a number"),

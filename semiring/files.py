@@ -2,11 +2,15 @@
 
 import codecs
 import contextlib
+import errno
 import functools
 import gzip
 import io
+import json
 import lzma
 import os
+import re
+import shutil
 import sys
 import zlib
 from collections.abc import Iterator
@@ -17,6 +21,8 @@ PathLike = str | os.PathLike[str]
 
 # In characters. JSON often comes on one line: MSCOCO's training captions take 92 million.
 MAX_LINE_LENGTH = 2**27
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_JSON = json.JSONDecoder(strict=False)
 
 
 class InputError(ValueError):
@@ -38,7 +44,9 @@ def open_binary(path: PathLike) -> Iterator[io.BufferedReader]:
         try:
             yield stream
         except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
-            raise InputError(f"{path}: the archive is truncated or damaged ({error})") from None
+            raise InputError(
+                f"{name_of(path)}: the archive is truncated or damaged ({error})"
+            ) from None
 
 
 def read_lines(
@@ -50,39 +58,59 @@ def read_lines(
     error that names their line: an encoding is never guessed. So is a line of more than
     `max_length` characters, of which no more than that is read.
     """
-    name = "standard input" if path == "-" else path
     with open_binary(path) as stream:
-        start = stream.peek(3)
-        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            encoding = "utf-16"
-        elif start.startswith(codecs.BOM_UTF8):
-            encoding = "utf-8-sig"
-        try:
-            text = io.TextIOWrapper(stream, encoding=encoding, errors="surrogateescape")
-        except LookupError:
-            raise InputError(f"unknown encoding {encoding!r}; try utf-8 or cp1252") from None
-        number = 0
-        try:
-            lines = iter(functools.partial(text.readline, max_length + 1), "")
-            for number, line in enumerate(lines, 1):
-                if "\0" in line or (not line.isascii() and _has_undecoded_bytes(line)):
-                    raise InputError(
-                        f"{name}, line {number}: not {encoding} text; save the file as UTF-8"
-                    )
-                line = line.removesuffix("\n")
-                if len(line) > max_length:
-                    raise InputError(
-                        f"{name}, line {number}: longer than the limit of {max_length:,} "
-                        "characters; is this the right file?"
-                    )
-                yield line
-        except UnicodeError:
-            raise InputError(
-                f"{name}, after line {number}: not {encoding} text; save the file as UTF-8"
-            ) from None
-        finally:
-            if not text.closed:
-                text.detach()
+        yield from decode_lines(stream, name_of(path), encoding=encoding, max_length=max_length)
+
+
+def name_of(path: PathLike) -> str:
+    """What a message calls the file."""
+    return "standard input" if path == "-" else os.fspath(path)
+
+
+def decode_lines(
+    stream: io.BufferedReader, name: str, *, encoding: str = "utf-8", max_length: int
+) -> Iterator[str]:
+    """`read_lines` for a file that is already open."""
+    start = stream.peek(3)
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif start.startswith(codecs.BOM_UTF8):
+        encoding = "utf-8-sig"
+    try:
+        text = io.TextIOWrapper(stream, encoding=encoding, errors="surrogateescape")
+    except LookupError:
+        raise InputError(f"unknown encoding {encoding!r}; try utf-8 or cp1252") from None
+    number, advice = 0, f"not {encoding} text; save the file as UTF-8"
+    try:
+        lines = iter(functools.partial(text.readline, max_length + 1), "")
+        for number, line in enumerate(lines, 1):
+            if "\0" in line or (not line.isascii() and _has_undecoded_bytes(line)):
+                raise InputError(f"{name}, line {number}: {advice}")
+            line = line.removesuffix("\n")
+            if len(line) > max_length:
+                raise InputError(
+                    f"{name}, line {number}: longer than the limit of {max_length:,} characters; "
+                    "is this the right file?"
+                )
+            yield line.removeprefix("\ufeff")  # Files that were joined keep a mark each.
+    except UnicodeError:
+        raise InputError(f"{name}, after line {number}: {advice}") from None
+    finally:
+        if not text.closed:
+            text.detach()
+
+
+def parse_json(text: str) -> Any:
+    """Like `json.loads`, but whatever is wrong raises a `ValueError`, and all text is printable."""
+    try:
+        value = _JSON.decode(text)
+        if _ESCAPED_SURROGATE.search(text):
+            json.dumps(value, ensure_ascii=False).encode()
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    except UnicodeEncodeError:
+        raise ValueError("an escape is only half of a character") from None
+    return value
 
 
 def _has_undecoded_bytes(line: str) -> bool:
@@ -105,15 +133,23 @@ def write_atomically(path: PathLike) -> Iterator[IO[bytes]]:
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
         with open(partial, "wb") as stream:
-            module: Any = {".gz": gzip, ".xz": lzma}.get(target.suffix)
-            with module.open(stream, "wb") if module else contextlib.nullcontext(stream) as sink:
+            with _compressed(stream, Path(path).suffix.lower()) as sink:
                 yield sink
             stream.flush()
             os.fsync(stream.fileno())
+        with contextlib.suppress(OSError):  # There may be no old file, or no modes on this disk.
+            shutil.copymode(target, partial)
         partial.replace(target)
     except OSError as error:
-        if error.filename == str(partial):
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename
+        if is_full or error.filename == str(partial):
             error.filename = str(path)
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _compressed(stream: IO[bytes], suffix: str) -> contextlib.AbstractContextManager[Any]:
+    if suffix == ".gz":  # By default, the header would hold the time and the temporary name.
+        return gzip.GzipFile("", "wb", fileobj=stream, mtime=0)
+    return lzma.open(stream, "wb") if suffix == ".xz" else contextlib.nullcontext(stream)

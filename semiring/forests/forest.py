@@ -17,6 +17,7 @@ from semiring.core.derivations import Derivation
 from semiring.core.features import SparseFeatures
 from semiring.core.hypergraph import Hypergraph
 from semiring.files import InputError
+from semiring.forests.feature_names import abridged
 from semiring.forests.targets import Names, Targets, Template
 
 _SLOT = re.compile(r"\{([0-9]+)\}")
@@ -167,7 +168,9 @@ class Forest:
         if isinstance(weights, Mapping):
             known = [name for name in weights if name in ids]
             if weights and size and not known:
-                _logger.warning("no weight is for a feature of this forest: %s", self._listing())
+                _logger.warning(
+                    "no weight is for a feature of this forest: %s", abridged(self.feature_names)
+                )
             columns = np.array([ids[name] for name in known], int)
             values = [weights[name] for name in known]
             if any(isinstance(value, jax.Array) for value in values):
@@ -180,7 +183,7 @@ class Forest:
         if vector.shape != (size,):
             raise InputError(
                 f"weights has shape {vector.shape}, but there are {size} features: "
-                f"{self._listing()}"
+                f"{abridged(self.feature_names)}"
             )
         return vector
 
@@ -251,13 +254,10 @@ class Forest:
         scales = self.scales and {name: x for name, x in self.scales.items() if name in ids}
         return dataclasses.replace(self, features=features, feature_names=names, scales=scales)
 
-    def _listing(self) -> str:
-        return ", ".join(self.feature_names[:12]) + ", ..." * (len(self.feature_names) > 12)
-
     def __repr__(self) -> str:
         return (
             f"Forest({f'{self.name!r}, ' if self.name else ''}nodes={self.graph.num_nodes}, "
-            f"edges={self.graph.num_edges}, features=[{self._listing()}])"
+            f"edges={self.graph.num_edges}, features=[{abridged(self.feature_names)}])"
         )
 
 

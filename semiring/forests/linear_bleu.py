@@ -14,7 +14,9 @@ from semiring.forests.yields import Sentence, as_sentences, as_words
 
 @dataclasses.dataclass(frozen=True)
 class LinearBleu:
-    """G(y) = -|y| + Σ_n θ_n (n-grams of y that are in a reference), θ_n = 1 / (order p ρ^(n-1)).
+    """Linear corpus BLEU (Tromble et al. 2008), a gain that adds up over words and n-grams.
+
+    G(y) = -|y| + Σ_n θ_n (n-grams of y that are in a reference), θ_n = 1 / (order p ρ^(n-1)).
 
     G is the first-order change in corpus log BLEU, times the corpus's length. It has no clipping
     and no brevity penalty, so the empty string gains 0 and beats any string of negative gain.

@@ -4,11 +4,14 @@ A file is `MAGIC`, a version, records, and a record of length zero. A record is 
 CRC-32, and a safetensors object with one forest's arrays. docs/formats.md lists them.
 """
 
+import contextlib
+import io
 import json
+import math
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -16,9 +19,11 @@ import safetensors.numpy
 import scipy.sparse
 
 from semiring.core.hypergraph import Hypergraph
-from semiring.files import InputError
+from semiring.files import InputError, parse_json
 from semiring.forests.forest import Forest
 from semiring.forests.targets import Names, Targets
+from semiring.formats import limits
+from semiring.formats.text import MAX_SIZE
 
 MAGIC = b"\x89FOREST\n"
 VERSION = 1
@@ -27,6 +32,12 @@ _RECORD = struct.Struct("<QI")
 _CHUNK = 1 << 24
 # A record leaves these out when they are the previous forest's, as a shared index makes them.
 _INHERITED = ("feature_names", "vocabulary")
+_LISTS = (*_INHERITED, "sources", "node_labels")
+_SIGNED = ("tails", "template_symbols")
+_UNSIGNED = (
+    *("heads", "nodes", "template_ids", "template_sizes"),
+    *("feature_sizes", "feature_ids", "feature_value_ids"),
+)
 
 
 def write(forests: Iterable[Forest]) -> Iterator[bytes]:
@@ -40,6 +51,7 @@ def write(forests: Iterable[Forest]) -> Iterator[bytes]:
             if value is not previous.get(key) and value != previous.get(key)
         }
         record = safetensors.numpy.save(_arrays(forest, changed))
+        _check_size(len(record))
         yield _RECORD.pack(len(record), zlib.crc32(record)) + record
         previous = names
     yield _RECORD.pack(0, 0)
@@ -67,11 +79,17 @@ def _arrays(forest: Forest, names: dict[str, Names]) -> dict[str, np.ndarray]:
         "feature_ids": features.indices,
         "feature_value_ids": value_ids,
     }
-    packed = zlib.compress(json.dumps(text).encode())
+    plain = json.dumps(text, ensure_ascii=False).encode()
+    _check_size(len(plain))
     return {key: _narrow(np.asarray(array)) for key, array in integers.items()} | {
         "feature_values": values,
-        "text": np.frombuffer(packed, np.uint8),
+        "text": np.frombuffer(zlib.compress(plain), np.uint8),
     }
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_SIZE:
+        raise InputError(f"one forest passes the limit of {MAX_SIZE:,} bytes")
 
 
 def _narrow(array: np.ndarray) -> np.ndarray:
@@ -79,7 +97,7 @@ def _narrow(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array, np.min_scalar_type(-bound - 1))
 
 
-def read(stream: IO[bytes]) -> Iterator[Forest]:
+def read(stream: io.BufferedReader) -> Iterator[Forest]:
     position = 0
 
     def take(size: int) -> bytes:
@@ -94,7 +112,7 @@ def read(stream: IO[bytes]) -> Iterator[Forest]:
         return b"".join(chunks)
 
     names: dict[str, Names] = {}
-    while not position or stream.peek(1):  # type: ignore[attr-defined]
+    while not position or stream.peek(1):
         if take(len(MAGIC)) != MAGIC:
             raise InputError(f"byte {position - len(MAGIC)}: not the start of a binary forest file")
         (version,) = _VERSION.unpack(take(_VERSION.size))
@@ -105,28 +123,69 @@ def read(stream: IO[bytes]) -> Iterator[Forest]:
                 f"reads version {VERSION}; {advice}"
             )
         while (header := _RECORD.unpack(take(_RECORD.size))) != (0, 0):
-            start, record = position, take(header[0])
-            try:
-                if zlib.crc32(record) != header[1]:
+            start, (size, checksum) = position, header
+            with _damage_at(start):
+                _check_size(size)
+            record = take(size)
+            with _damage_at(start):
+                if zlib.crc32(record) != checksum:
                     raise ValueError("wrong checksum")
                 forest = _forest(safetensors.numpy.load(record), names)
-            except (
-                LookupError,
-                TypeError,
-                ValueError,
-                safetensors.SafetensorError,
-                zlib.error,
-            ) as error:
-                raise InputError(f"byte {start}: the forest here is damaged ({error})") from None
+                limits.check_growth(forest)
             yield forest
 
 
-def _forest(arrays: dict[str, Any], names: dict[str, Names]) -> Forest:
-    text = json.loads(zlib.decompress(arrays["text"]))
+@contextlib.contextmanager
+def _damage_at(position: int) -> Iterator[None]:
+    try:
+        yield
+    except (
+        ArithmeticError,
+        AttributeError,  # From safetensors, for a dtype that NumPy lacks.
+        LookupError,
+        TypeError,
+        ValueError,
+        safetensors.SafetensorError,
+        zlib.error,
+    ) as error:
+        raise InputError(f"byte {position}: the forest here is damaged ({error})") from None
+
+
+def _check_arrays(arrays: dict[str, np.ndarray]) -> None:
+    """A checksum says nothing of the writer, and compiled loops trust their indices."""
+    for key in (*_SIGNED, *_UNSIGNED):
+        array = arrays[key]
+        if array.dtype.kind != "i" or array.itemsize > 4 or array.ndim != 1 + (key == "tails"):
+            raise ValueError(f"{key} has type {array.dtype} and shape {array.shape}")
+        if key in _UNSIGNED and array.min(initial=0) < 0:
+            raise ValueError(f"{key} has a negative entry")
+    if arrays["feature_values"].dtype != np.float64:
+        raise ValueError("feature_values is not float64")
+    if len(arrays["tails"]) != len(arrays["heads"]):
+        raise ValueError("heads and tails differ in length")
+    for sizes, items in (("template_sizes", "template_symbols"), ("feature_sizes", "feature_ids")):
+        if arrays[sizes].sum() != len(arrays[items]):
+            raise ValueError(f"{sizes} does not add up to the length of {items}")
+
+
+def _text(packed: np.ndarray) -> dict[str, Any]:
+    plain = zlib.decompressobj().decompress(packed.tobytes(), MAX_SIZE + 1)
+    _check_size(len(plain))
+    text = parse_json(plain.decode())
+    lists = [[text["name"]], *(text.get(key, []) for key in _LISTS)]
+    if any(type(items) is not list or set(map(type, items)) - {str} for items in lists):
+        raise ValueError("a name, a word or a label is not text")
+    if text["scales"] is not None and not all(map(math.isfinite, text["scales"].values())):
+        raise ValueError("a scale is not finite")
+    return text
+
+
+def _forest(arrays: dict[str, np.ndarray], names: dict[str, Names]) -> Forest:
+    _check_arrays(arrays)
+    text = _text(arrays["text"])
     names |= {key: Names(text[key]) for key in _INHERITED if key in text}
     heads, tails, (root, num_nodes) = arrays["heads"], arrays["tails"], arrays["nodes"].tolist()
-    if num_nodes > len(heads) + tails.size + len(text["node_labels"]) + _CHUNK:
-        raise ValueError(f"{num_nodes} nodes for {len(heads)} edges")
+    limits.check_shape(len(tails), tails.shape[1], num_nodes)
     graph = Hypergraph.from_edges(heads, tails, root, num_nodes=num_nodes, allow_dead=True)
     targets = Targets(
         names["vocabulary"],

@@ -11,10 +11,11 @@ import numpy as np
 import scipy.sparse
 
 from semiring.core.hypergraph import Hypergraph
-from semiring.files import InputError
+from semiring.files import InputError, parse_json
 from semiring.forests.forest import Forest
 from semiring.forests.targets import Names, Targets
 from semiring.formats import cdec_scanner as scanner
+from semiring.formats import limits
 from semiring.formats.cdec_scanner import (
     CAT,
     EDGES,
@@ -28,7 +29,6 @@ from semiring.formats.cdec_scanner import (
 )
 from semiring.formats.text import Lines, located
 
-_DECODER = json.JSONDecoder(strict=False)
 _SLOT = re.compile(r"\[(?:[^\[\],]*,)?([1-9][0-9]{0,8})\]")
 _BAR = " |||"
 _NOT_SPACE = re.compile(rb"\S")
@@ -70,6 +70,7 @@ def read(lines: Lines) -> Iterator[Forest]:
             document, position = scanned
             with located(number):
                 forest = _forest(document)
+                limits.check_growth(forest)
             yield forest
             number += text.count(b"\n", found.start(), position)
 
@@ -90,7 +91,9 @@ def _scan(text: bytes, start: int, number: int, may_continue: bool) -> tuple[_Do
     if problem and end == len(text) and may_continue:
         return None
     if problem:
-        raise fail(end, scanner.PROBLEMS[problem])
+        described = scanner.PROBLEMS[problem]
+        maybe_deep = "JSON" in described and text[end : end + 1] in b"[{"
+        raise fail(end, described + ", or passes the limit of 63 levels of nesting" * maybe_deep)
     lists: dict[int, list[Any]] = {RULES: [], FEATURES: []}
     labels = {}
     for key, index, first, last in spans:
@@ -98,7 +101,7 @@ def _scan(text: bytes, start: int, number: int, may_continue: bool) -> tuple[_Do
             values[key, index] = float(text[first:last])
             continue
         try:
-            value = _DECODER.decode(text[first:last].decode())
+            value = parse_json(text[first:last].decode())
         except ValueError as error:
             raise fail(first, f"this is not JSON ({getattr(error, 'msg', error)})") from None
         if key == CAT:
@@ -133,6 +136,7 @@ def _forest(document: _Document) -> Forest:
     heads[incoming] = numbers[IN_EDGES].owners
 
     arities = np.bincount(numbers[TAIL].owners, minlength=len(heads))
+    limits.check_shape(len(heads), int(arities.max()), num_nodes)
     tails = np.full((len(heads), arities.max(initial=1)), -1)
     filled = np.arange(tails.shape[1]) < arities[:, None]
     tails[filled] = numbers[TAIL].indices(num_nodes, "edge {} has tail")

@@ -7,11 +7,26 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from semiring.files import InputError, PathLike, open_binary, read_lines, write_atomically
+from semiring.files import (
+    InputError,
+    PathLike,
+    decode_lines,
+    name_of,
+    open_binary,
+    write_atomically,
+)
 from semiring.forests.forest import Forest
 from semiring.forests.targets import Names
-from semiring.formats import binary, cdec, fst, nbest, plf, slf
-from semiring.formats.text import Lines, is_index, is_number, split_fields
+from semiring.formats import binary, cdec, fst, limits, nbest, plf, slf
+from semiring.formats.text import (
+    MAX_SIZE,
+    Allowance,
+    Lines,
+    in_file,
+    is_index,
+    is_number,
+    split_fields,
+)
 
 _READERS: dict[str, Callable[[Lines, fst.Symbols], Iterator[Forest]]] = {
     "cdec": lambda lines, _: cdec.read(lines),
@@ -36,7 +51,7 @@ _OPENINGS = {
     "cdec": re.compile(r'\s*\{\s*("|\}|$)'),
     "plf": re.compile(r"\s*\(\s*([()]|$)"),
     "nbest": re.compile(r"\s*\S+?\s*\|\|\|"),
-    "slf": re.compile(r"\s*(#|\w+=)"),
+    "slf": re.compile(r"\s*\w+="),
 }
 _OPENFST_BINARY = b"\xd6\xfd\xb2\x7e"
 _LOOKAHEAD = 1000
@@ -60,7 +75,7 @@ def read_forests(
       feature_names: the columns that every forest is to have, in order. Features that are not
         listed are dropped, with a logged warning. To keep them all, see `share_features`.
       format: `binary`, `cdec`, `plf`, `slf`, `openfst`, `openfst_acceptor`, `openfst_transducer`,
-        `kaldi` or `nbest`. By default it is told from the content; a pipe is taken to be text.
+        `kaldi` or `nbest`. By default it is told from the content.
       symbols: the words for the integer labels of OpenFst and Kaldi, or the file that lists them.
     """
     if format not in (None, "binary", *_READERS):
@@ -71,59 +86,65 @@ def read_forests(
 
 
 def _read(path: PathLike, format: str | None, symbols: fst.Symbols) -> Iterator[Forest]:
-    name = "standard input" if path == "-" else path
-    try:
-        if format == "binary" or (not format and _is_binary(path)):
-            with open_binary(path) as stream:
-                yield from binary.read(stream)
+    with in_file(name_of(path)), open_binary(path) as stream:
+        if format == "binary" or _is_binary(stream.peek(_LOOKAHEAD)[:_LOOKAHEAD], format):
+            yield from binary.read(stream)
             return
-        lines: Lines = enumerate(read_lines(path), 1)
+        allowance = Allowance("one forest")
+        lines = allowance.numbered(decode_lines(stream, name_of(path), max_length=MAX_SIZE))
         if not format:
             format, lines = _detect(lines)
-        yield from _READERS[format](lines, symbols)
-    except InputError as error:
-        if str(error).startswith(("line ", "byte ")):
-            raise InputError(f"{name}, {error}") from None
-        raise
+        for forest in _READERS[format](lines, symbols):
+            yield forest
+            allowance.renew()
 
 
-def _is_binary(path: PathLike) -> bool:
-    if path == "-" or not os.path.isfile(path):  # A pipe cannot be read twice.
-        return False
-    with open_binary(path) as stream:
-        start = stream.read(_LOOKAHEAD)
+def _is_binary(start: bytes, format: str | None) -> bool:
+    if start.startswith(binary.MAGIC[:4]):
+        return not format
     if _OPENFST_BINARY in start:
         raise InputError(
             "byte 0: OpenFst's and Kaldi's binary forms are not read; print them with fstprint, "
             "or with lattice-copy ark:FILE ark,t:-"
         )
-    return start.startswith(binary.MAGIC[:4])
+    return False
 
 
 def _detect(lines: Lines) -> tuple[str, Lines]:
     """Returns the format, and all of `lines` again."""
-    seen = []
-    for number, line in lines:
-        seen.append((number, line))
-        if line.strip():
-            break
+    seen: list[tuple[int, str]] = []
+
+    def look_ahead() -> Lines:
+        for number, line in lines:
+            seen.append((number, line))
+            if line.strip():
+                yield number, line.lstrip()[:_LOOKAHEAD]
+
+    return _format_of(look_ahead()), itertools.chain(seen, lines)
+
+
+def _format_of(filled: Lines) -> str:
+    number, opening = next(filled, (0, "()"))  # Nothing, or only empty lattices, is PLF.
+    if opening.startswith("#"):  # Only SLF has comments.
+        uncommented = (line for _, line in filled if not line.startswith("#"))
+        if _OPENINGS["slf"].match(next(uncommented, "")):
+            return "slf"
     else:
-        return "plf", iter(seen)  # Nothing, or only empty lattices.
-    for format, opening in _OPENINGS.items():
-        if opening.match(line):
-            return format, itertools.chain(seen, lines)
-    following = list(itertools.islice(lines, _LOOKAHEAD))
-    first, *rest = [split_fields(text) for _, text in [seen[-1], *following] if text.strip()]
-    lines = itertools.chain(seen, following, lines)
-    if _is_state_line(first):
-        # An utterance id may be a number, and so look like a final state.
-        costs = any(fst.KALDI_WEIGHT.fullmatch(fields[-1]) for fields in rest)
-        return "kaldi" if len(first) == 1 and costs else "openfst", lines
-    if len(first) <= 2 and any(map(_is_state_line, rest)):
-        return "kaldi", lines
+        for format, pattern in _OPENINGS.items():
+            if pattern.match(opening):
+                return format
+        first = split_fields(opening)
+        rest = [split_fields(line) for _, line in itertools.islice(filled, _LOOKAHEAD)]
+        if _is_state_line(first):
+            # An utterance id may be a number, and so look like a final state.
+            costs = any(fst.KALDI_WEIGHT.fullmatch(fields[-1]) for fields in rest)
+            return "kaldi" if len(first) == 1 and costs else "openfst"
+        if len(first) <= 2 and any(map(_is_state_line, rest)):
+            return "kaldi"
     raise InputError(
-        f"line {number}: {line[:40]!r} starts no known format. These are read: cdec's JSON, PLF, "
-        "HTK SLF, OpenFst and Kaldi text, Moses n-best lists, and the binary form of write_forests"
+        f"line {number}: {opening[:40]!r} starts no known format; if it is a title or a comment, "
+        "remove it. These are read: cdec's JSON, PLF, HTK SLF, OpenFst and Kaldi text, Moses "
+        "n-best lists, and the binary form of write_forests"
     )
 
 
@@ -165,7 +186,7 @@ def write_forests(
             f"cannot tell how to write {path}: pass format='binary', 'cdec', 'plf' or 'openfst', "
             f"or end the name with one of {', '.join(_SUFFIXES)}"
         )
-    forests = [forests] if isinstance(forests, Forest) else forests
+    forests = limits.checked([forests] if isinstance(forests, Forest) else forests)
     with write_atomically(path) as stream:
         if format in _TEXT_WRITERS:
             stream.writelines(f"{line}\n".encode() for line in _TEXT_WRITERS[format](forests))

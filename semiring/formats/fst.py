@@ -1,15 +1,17 @@
 """OpenFst's text format, and Kaldi's archives of lattices, which put an id before each."""
 
 import itertools
+import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from semiring.files import InputError, PathLike, read_lines
+from semiring.files import InputError, PathLike, name_of, read_lines
 from semiring.forests.forest import Forest
 from semiring.formats import arcs as lattices
 from semiring.formats.arcs import Arc
 from semiring.formats.text import (
     NUMBER,
+    SHORT_LINE,
     Lines,
     is_index,
     is_number,
@@ -24,16 +26,18 @@ _EPSILONS = ("<eps>", "<epsilon>")
 
 _Rows = list[tuple[int, list[str]]]
 Symbols = Mapping[int, str] | None
+_logger = logging.getLogger(__name__)
 
 
 def read_symbols(path: PathLike) -> dict[int, str]:
     """A symbol table, such as Kaldi's `words.txt`: a word and its id on each line."""
     table = {}
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in enumerate(read_lines(path, max_length=SHORT_LINE), 1):
         if fields := split_fields(line):
             if len(fields) != 2 or not is_index(fields[1]):
-                raise InputError(f"{path}, line {number}: expected a word and its id")
-            table[int(fields[1])] = fields[0]
+                raise InputError(f"{name_of(path)}, line {number}: expected a word and its id")
+            if table.setdefault(int(fields[1]), fields[0]) != fields[0]:
+                raise InputError(f"{name_of(path)}, line {number}: id {fields[1]} has two words")
     return table
 
 
@@ -51,6 +55,11 @@ def read_archive(lines: Lines, symbols: Symbols) -> Iterator[Forest]:
             (number, name), *body = group
             if len(name) > 2 and all(map(is_index, name[:2])):
                 raise InputError(f"line {number}: expected an utterance id after the blank line")
+            if number == 1 and not body:
+                _logger.warning(
+                    "line 1: %r has no arcs, so it is an empty lattice; if it is a title, drop it",
+                    " ".join(name)[:40],
+                )
             kaldi = not body or any(_has_costs(fields) for _, fields in body)
             yield _forest(body, " ".join(name), symbols, None, kaldi=kaldi)
 
@@ -74,6 +83,11 @@ def _forest(
         if len(fields) not in (1, 2, width, width + 1):
             layout = "from, to, label" if acceptor else "from, to, input, output"
             raise InputError(f"line {number}: expected {layout} and a cost; or a final state")
+        if len(fields) == 1 and not is_index(fields[0]):
+            raise InputError(
+                f"line {number}: {fields[0][:40]!r} is no state. An utterance id must start the "
+                "file, with no title above it, or follow a blank line"
+            )
         source = parse_index(fields[0], number, "a state")
         values = _scores(fields[-1], number, kaldi) if len(fields) in (2, width + 1) else []
         if len(fields) <= 2:
@@ -108,7 +122,7 @@ def _is_acceptor(rows: _Rows, kaldi: bool) -> bool:
     if all(is_index(third) and is_index(fourth) for _, third, fourth in arcs):
         raise InputError(
             f"line {arcs[0][0]}: the fourth column could be a cost or an output label; "
-            "pass format='openfst_acceptor' or format='openfst_transducer'"
+            "give the format as openfst_acceptor or openfst_transducer"
         )
     return True
 
@@ -118,7 +132,7 @@ def _scores(text: str, number: int, kaldi: bool) -> list[float]:
     if not kaldi:
         return [parse_score(text, number, -1.0)]
     if not (costs := KALDI_WEIGHT.fullmatch(text)):
-        raise InputError(f"line {number}: expected graph_cost,acoustic_cost but found {text!r}")
+        raise InputError(f"line {number}: expected graph_cost,acoustic_cost, not {text[:40]!r}")
     return [parse_score(cost, number, -1.0) for cost in costs.groups()]
 
 

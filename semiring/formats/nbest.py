@@ -16,7 +16,7 @@ from semiring.formats.text import Lines, is_number, located, parse_index, parse_
 
 _BAR = re.compile(r"(?<![^ \t])\|\|\|(?![^ \t])")
 _TOTAL = "total"
-_MAX_GAP = 100_000
+_MAX_SKIPPED = 100_000
 
 
 class _Hypothesis(NamedTuple):
@@ -29,18 +29,20 @@ class _Hypothesis(NamedTuple):
 def read(lines: Lines) -> Iterator[Forest]:
     """One forest a sentence, with one edge a hypothesis. A skipped id gives an empty forest."""
     hypotheses = (_parse(line, number) for number, line in lines if line.strip())
-    previous = None
+    previous, num_skipped = None, 0
     for sentence, group in itertools.groupby(hypotheses, lambda hypothesis: hypothesis.sentence):
         rows = list(group)
-        if previous is not None and not previous < sentence <= previous + _MAX_GAP:
+        skipped = range(sentence if previous is None else previous + 1, sentence)
+        num_skipped += len(skipped)
+        if skipped.start > sentence or num_skipped > _MAX_SKIPPED:
             raise InputError(
                 f"line {rows[0].line}: sentence {sentence} follows sentence {previous}; ids must "
-                f"rise, by at most {_MAX_GAP:,} (to merge lists, use sort -s -n -k1,1)"
+                f"rise, and skip at most {_MAX_SKIPPED:,} in all (to merge lists, use "
+                "sort -s -n -k1,1)"
             )
         possible = [row for row in rows if row.features[_TOTAL] > -math.inf] or rows
         features, names = feature_matrix([row.features for row in possible])
-        for skipped in range(sentence if previous is None else previous + 1, sentence):
-            yield Forest.empty(names, name=str(skipped))
+        yield from (Forest.empty(names, name=str(absent)) for absent in skipped)
         graph = Hypergraph.from_edges(np.zeros(len(possible), int), [()] * len(possible))
         targets = Targets.from_templates([row.words for row in possible])
         with located(rows[0].line):
@@ -81,7 +83,8 @@ def _features(tokens: list[str], number: int) -> dict[str, float]:
         if not values:
             raise InputError(f"line {number}: the feature {label!r} has no value")
         for index, score in enumerate(values):
-            features[label if label and len(values) == 1 else f"{label or 'Feature'}_{index}"] = (
-                score
-            )
+            name = label if label and len(values) == 1 else f"{label or 'Feature'}_{index}"
+            if name in features:
+                raise InputError(f"line {number}: the feature {name!r} is given twice")
+            features[name] = score
     return features

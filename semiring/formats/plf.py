@@ -10,6 +10,7 @@ from semiring.formats.arcs import Arc
 from semiring.formats.text import NUMBER, Lines, located, parse_index, parse_score
 
 _EPSILON = "*EPS*"
+_MAX_SCORES = 1000  # Every arc is given as many as the arc that has most.
 _OPEN = re.compile(r"\s*\(\s*")
 _CLOSE = re.compile(r"\)\s*,?\s*")
 _ARC = re.compile(
@@ -47,6 +48,11 @@ def parse(line: str, number: int = 1) -> Forest:
             distance = parse_index(fields.pop(), number, "a distance") if len(fields) > 1 else 1
             if not distance:
                 raise InputError(f"line {number}, column {position + 1}: a distance is 0")
+            if len(fields) > _MAX_SCORES:
+                raise InputError(
+                    f"line {number}, column {position + 1}: an arc passes the limit of "
+                    f"{_MAX_SCORES:,} scores"
+                )
             word = _ESCAPE.sub(r"\1", arc[1][1:-1])
             values = [parse_score(field, number) for field in fields]
             arcs.append(

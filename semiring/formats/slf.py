@@ -101,14 +101,19 @@ def _unescape(text: str, number: int) -> str:
     try:
         return data.decode()
     except UnicodeDecodeError:
-        raise InputError(f"line {number}: the escapes in {text} are not UTF-8") from None
+        raise InputError(f"line {number}: the escapes in {text[:40]} are not UTF-8") from None
 
 
 def _forest(
     header: dict[str, _Record], nodes: list[_Record], links: list[_Record], last: int
 ) -> Forest:
     def setting(key: str, default: float) -> float:
-        return parse_score(header[key].fields[key], header[key].line) if key in header else default
+        if key not in header:
+            return default
+        value = parse_score(header[key].fields[key], header[key].line)
+        if value == -math.inf:
+            raise InputError(f"line {header[key].line}: {key}= must be finite")
+        return value
 
     if not {"N", "L"} <= header.keys():
         raise InputError(f"line {last}: the lattice that ends here has no N= and L= in its header")

@@ -1,5 +1,7 @@
+import errno
 import gzip
 import lzma
+from unittest import mock
 
 import pytest
 
@@ -40,3 +42,21 @@ def test_a_line_past_the_limit_is_refused_before_its_end_is_read(tmp_path, endin
     assert next(lines) == "12345"
     with pytest.raises(InputError, match="line 2: longer than the limit of 5 characters"):
         next(lines)
+
+
+@pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()])
+def test_a_full_disk_is_named_and_like_an_interrupt_loses_nothing(tmp_path, monkeypatch, failure):
+    (path := tmp_path / "file").write_text("old")
+    monkeypatch.setattr("os.fsync", mock.Mock(side_effect=failure))
+    with pytest.raises(type(failure)) as caught, write_atomically(path) as stream:
+        stream.write(b"new")
+    assert getattr(caught.value, "filename", str(path)) == str(path)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_file_keeps_its_mode_and_an_archive_has_no_name_or_time(tmp_path):
+    (path := tmp_path / "private.gz").touch(0o600)
+    with write_atomically(path) as stream:
+        stream.write(b"text")
+    assert path.stat().st_mode & 0o777 == 0o600
+    assert path.read_bytes()[3:8] == bytes(5)

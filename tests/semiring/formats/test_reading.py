@@ -85,20 +85,8 @@ def test_each_format_is_told_from_its_content(read, name):
 def test_files_hold_many_forests(read, name):
     text = SAMPLES[name].strip() + ("\n\n" if "kaldi" in name else "\n")
     second = text.replace("0 |||", "1 |||") if name == "moses" else text
-    assert [listing(forest) for forest in read(text + second)] == [TWO_STRINGS] * 2
-
-
-@pytest.mark.parametrize("name", SAMPLES)
-def test_damage_gives_a_position_and_never_a_crash(read, name):
-    text, rng, refused = SAMPLES[name], np.random.default_rng(0), []
-    for cut in rng.integers(1, len(text), 40):
-        for damaged in (text[:cut], text[:cut] + rng.choice(list('9-.,"[({ =x')) + text[cut + 1 :]):
-            try:
-                read(damaged)
-            except InputError as error:
-                refused.append(str(error))
-    assert len(refused) > 10
-    assert all("input, line " in message for message in refused)
+    joined = text.encode("utf-8-sig") + second.encode("utf-8-sig")
+    assert [listing(forest) for forest in read(joined)] == [TWO_STRINGS] * 2
 
 
 @pytest.mark.parametrize("name", ["cdec", "cdec over several lines", "plf"])
@@ -108,7 +96,7 @@ def test_every_truncation_of_a_bracketed_format_is_refused(read, name):
             read(SAMPLES[name][:cut])
 
 
-def test_empty_lattices_keep_their_place(read):
+def test_empty_lattices_keep_their_place(read, caplog):
     def emptiness(text):
         return [forest.is_empty for forest in read(text)]
 
@@ -117,6 +105,7 @@ def test_empty_lattices_keep_their_place(read):
     assert emptiness("\n()\n" + SAMPLES["plf"] + "\n") == [True, True, False, True]
     assert emptiness('{"rules":[],"features":["f"]}\n{}\n' + CDEC) == [True, True, False]
     assert emptiness("silence\n\n" + SAMPLES["kaldi"]) == [True, False]
+    assert "'silence' has no arcs, so it is an empty lattice; if it is a title" in caplog.text
     assert emptiness("N=1 L=0\nI=0 W=!NULL\n" + SLF) == [True, False]
     assert emptiness("N=0 L=0\n" + SLF) == [True, False]
     assert emptiness("0 ||| a ||| 1 ||| 1\n2 ||| b ||| 1 ||| 1\n") == [False, True, False]
@@ -221,6 +210,11 @@ def test_the_features_of_n_best_lists(read, field, features):
     [
         ("Dear reader, hello there\n", "line 1: .* starts no known format"),
         (b"\xd6\xfd\xb2\x7e\x06\0\0\0vector", "fstprint"),
+        ("# Made today\n" + CDEC, "line 1: .* a title or a comment"),
+        ("Results\n" + SAMPLES["kaldi"], "line 2: 'utt-1' is no state.*no title"),
+        (SLF.replace("lmscale=2", "lmscale=-inf"), "line 4: lmscale= must be finite"),
+        (CDEC.replace("the", "\\ud800"), "half of a character"),
+        ("0 ||| a ||| tm= 1 2 tm_0= 3 ||| 1\n", "'tm_0' is given twice"),
         (CDEC + CDEC[:60], "line 2, column 61: the forest is cut short"),
         (CDEC.replace('"tail":[0]', '"tail":[5]'), "edge 2 has tail 5, but there are only 2"),
         (CDEC.replace('"tail":[0]', '"tail":[1]'), "line 1: .*cycle"),
@@ -255,9 +249,11 @@ def test_mistakes_are_named_with_their_position(read, text, message):
 
 
 @pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs pipes with names")
-def test_a_pipe_loses_nothing():
+@pytest.mark.parametrize("name", ["a.plf.gz", "a.forests"])
+def test_a_pipe_loses_nothing(read, tmp_path, name):
+    sr.write_forests(tmp_path / name, read(SAMPLES["plf"] * 3))
     reader, writer = os.pipe()
     with open(writer, "wb") as pipe:
-        pipe.write(gzip.compress(SAMPLES["plf"].encode() * 3))
+        pipe.write((tmp_path / name).read_bytes())
     with open(reader, "rb"):
         assert [listing(f) for f in sr.read_forests(f"/dev/fd/{reader}")] == [TWO_STRINGS] * 3

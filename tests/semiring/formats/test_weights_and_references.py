@@ -5,8 +5,9 @@ import gzip
 import pytest
 
 from semiring.files import InputError
+from semiring.forests.feature_names import check_weights
 from semiring.formats.references import read_references, write_references
-from semiring.formats.weights import check_weights, read_weights, write_weights
+from semiring.formats.weights import read_weights, write_weights
 
 
 @pytest.fixture
@@ -69,7 +70,7 @@ def test_unknown_names():
 def test_references_may_be_ragged(saved, caplog):
     path = saved('a  cat\tthe cat\t\r\n" hi " 10\u00a0km\t\t\r\n\r\n')
     expected = [[["a", "cat"], ["the", "cat"]], [['"', "hi", '"', "10\u00a0km"]]]
-    assert read_references(path) == read_references(path, count=2) == expected
+    assert read_references(path) == read_references(path, names=["", ""]) == expected
     assert "line 2: U+00A0 is read as part of a word" in caplog.text
 
 
@@ -90,7 +91,38 @@ def test_empty_references_and_wrong_counts(saved):
     with pytest.raises(InputError, match="line 2: the reference is empty"):
         read_references(saved("a\n \t\nb\n"))
     with pytest.raises(InputError, match="line 2: the reference is empty"):
-        read_references(saved("a\n\n"), count=2)
+        read_references(saved("a\n\n"), names=["", ""])
     with pytest.raises(InputError, match="for 2 sentences, but there are 3 forests"):
-        read_references(saved("a\nb\n"), count=3)
+        read_references(saved("a\nb\n"), names=["0", "1", "2"])
     assert read_references(saved("\na\n\n"), allow_empty=True) == [[[]], [["a"]], [[]]]
+
+
+def test_references_are_matched_by_id_where_they_have_one(saved, caplog):
+    text = "spare x\nu2 b c\td\n\nu1\ta\nquiet\n"
+    expected = [[["a"]], [["b", "c"], ["d"]], [[]]]
+    assert read_references(saved(text), names=["u1", "u2", "quiet"], allow_empty=True) == expected
+    assert "1 of the lines are for no forest" in caplog.text
+    assert read_references(saved("0 degrees\n"), names=["0"]) == [[["0", "degrees"]]]
+    for content, names, message in [
+        (text, ["u1", "u2", "quiet"], "line 5: the reference is empty"),
+        (text, ["u1", "u2", "u3"], "none starts with 'u3'"),
+        (text + "u1 again", ["u1", "u2"], "line 6: 'u1' already has a line"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            read_references(saved(content), names=names)
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        ("a b;c\nd;\n", "not ';'"),
+        ("a b,c\nd,e\n", "not ','"),
+        ("a ||| b\nc ||| d\n", "not '|||'"),
+        ("a\ncafe\u0301\n", "line 2: U+0301 is an accent apart"),
+        ("it &apos;s , 1,000\nwe &apos;re ; 2,5\n", ""),
+        ("a;b\tc\nd;e\n", ""),
+    ],
+)
+def test_what_may_have_been_misread_is_reported(saved, caplog, content, warning):
+    assert len(read_references(saved(content))) == 2
+    assert warning in caplog.text if warning else not caplog.text

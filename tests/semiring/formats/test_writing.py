@@ -84,7 +84,8 @@ def test_damaged_binary_files_are_refused(tmp_path):
     damaged = {whole[:cut]: "cut short" for cut in cuts}
     damaged |= {whole[:cut] + bytes([whole[cut] ^ 1]) + whole[cut + 1 :]: "" for cut in cuts}
     damaged[whole[:8] + struct.pack("<I", 2) + whole[12:]] = "format version 2"
-    damaged[whole[:12] + struct.pack("<Q", 2**62) + whole[20:]] = "cut short"
+    damaged[whole[:12] + struct.pack("<Q", 2**29) + whole[20:]] = "cut short"
+    damaged[whole[:12] + struct.pack("<Q", 2**62) + whole[20:]] = "passes the limit"
     for content, message in damaged.items():
         path.write_bytes(content)
         with pytest.raises(InputError, match=rf"a.forests, byte \d+: .*{message}"):

@@ -8,17 +8,16 @@
 An empty lattice gives an empty line. With --references, the score goes to standard error.
 """
 
+import collections
 import dataclasses
 import itertools
 import logging
-import os
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from experiments.support import cli
+from experiments.support import cli, translator_flags
 from semiring.files import InputError
 
 if TYPE_CHECKING:
@@ -40,6 +39,7 @@ flags.DEFINE_integer(
     "k", None, "List size. Default: 1000 derivations, 100 strings.", 1, None, FLAGS
 )
 flags.DEFINE_integer("max_edges", None, "Budget for splitting. Default: 20000.", 1, None, FLAGS)
+flags.DEFINE_bool("ids", False, "Start each line with the forest's id, or its index.", FLAGS)
 flags.DEFINE_string("references", None, "Each forest's references on a line, with tabs.", FLAGS)
 flags.DEFINE_enum("metric", "bleu", ["bleu", "wer"], "What to report and to tune for.", FLAGS)
 flags.DEFINE_bool("tune", False, "First tune the scale and interpolation on --references.", FLAGS)
@@ -70,9 +70,11 @@ def _decode() -> None:
     if FLAGS.scales and not FLAGS.tune:
         raise InputError("--scales is for --tune; to decode at one scale, use --scale")
     if FLAGS.save_settings:
-        _check_writable(Path(FLAGS.save_settings))
-    from semiring.decoding import metrics, tuning, variational
+        inputs = FLAGS.forests, FLAGS.weights, FLAGS.references, FLAGS.symbols
+        translator_flags.check_output("save_settings", FLAGS.save_settings, inputs)
+    from semiring.decoding import tuning, variational
     from semiring.formats.references import read_references
+    from semiring.training import metrics
 
     decoder, forests = _decoder(), _scored_forests()
     metric = metrics.BLEU if FLAGS.metric == "bleu" else metrics.WORD_ERROR_RATE
@@ -80,7 +82,8 @@ def _decode() -> None:
     if FLAGS.references:
         forests = list(forests)
         silent = FLAGS.metric == "wer"  # An utterance may have no words.
-        references = read_references(FLAGS.references, count=len(forests), allow_empty=silent)
+        ids = [forest.name for forest, _ in forests]
+        references = read_references(FLAGS.references, names=ids, allow_empty=silent)
     if FLAGS.tune:
         scales = [_number(text, "scales") for text in FLAGS.scales or ()] or tuning.SCALES
         tuned = tuning.tune_decoder(
@@ -99,20 +102,22 @@ def _decode() -> None:
         print(divergence_table(total))
         return
     outputs = []
-    for words in decoder.decode_all(forests, **running):
+    names = collections.deque[str]()
+    for words in decoder.decode_all(_noting(names, forests) if FLAGS.ids else forests, **running):
+        line = " ".join([names.popleft(), *words] if FLAGS.ids else words)
         # A word that holds a line break must not shift the lines after it.
-        print(" ".join(" ".join(words).splitlines()), flush=True)
+        print(" ".join(line.splitlines()), flush=True)
         outputs += [words] if FLAGS.references else []
     if outputs:
         _logger.info("%s: %.2f", metric.name, metric.evaluate(outputs, references))
 
 
-def _check_writable(path: Path) -> None:
-    if path.is_dir() or not os.access(path.parent, os.W_OK):
-        raise InputError(f"cannot write {path}: name a file in a folder that exists and is yours")
-    for name in ("forests", "weights", "references", "symbols"):
-        if (source := FLAGS[name].value) and Path(source).resolve() == path.resolve():
-            raise InputError(f"--save_settings would overwrite --{name}, {path}")
+def _noting(
+    names: collections.deque[str], forests: Iterable[tuple["Forest", Any]]
+) -> Iterator[tuple["Forest", Any]]:
+    for index, pair in enumerate(forests):
+        names.append(pair[0].name or str(index))
+        yield pair
 
 
 def _decoder() -> "Decoder":
@@ -162,7 +167,7 @@ def _with_weights(
     forests: Iterator["Forest"], weights: dict[str, float]
 ) -> Iterator[tuple["Forest", Any]]:
     """Holds forests back until every weight has met its feature, so that a typo prints nothing."""
-    from semiring.formats.weights import check_weights
+    from semiring.forests.feature_names import check_weights
     from semiring.training.bigrams import add_weighted_bigrams, is_bigram
 
     plain = {name: value for name, value in weights.items() if value and not is_bigram(name)}

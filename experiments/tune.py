@@ -8,18 +8,19 @@ With --model_dir, or --grammar, it decodes --input and trains in turn until BLEU
 there is an --output, the best weights replace the folder's, which are kept as weights.previous.
 
 A line of --references has one sentence's references, separated by tabs and tokenised like the
-forests. A weights file has `name value` lines. The scores before and after go to standard output.
+forests; it may start with its lattice's id. A weights file has `name value` lines. The scores
+before and after go to standard output.
 """
 
 import functools
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from experiments.support import cli, runtime, translator_flags
+from experiments.support import cli, runtime, translator_flags, usage
 from experiments.support.training_methods import METHODS, Training
 from semiring.files import InputError, read_lines
 
@@ -30,43 +31,61 @@ if TYPE_CHECKING:
 _logger = logging.getLogger(__name__)
 
 FLAGS = flags.FlagValues()
-_string = functools.partial(flags.DEFINE_string, flag_values=FLAGS)
-_integer = functools.partial(flags.DEFINE_integer, flag_values=FLAGS)
-_float = functools.partial(flags.DEFINE_float, flag_values=FLAGS)
-_string("forests", None, "Forests, lattices or n-best lists, in any format.")
-_string("format", None, "The format of --forests, where its content leaves a doubt.")
-_string("references", None, "One line for each forest, or for each line of --input.")
-_string("loss_feature", None, "Instead of references: the feature that holds each edge's loss.")
-_string(
-    "weights", None, "Where to start. Default: the scales in --forests, or --model_dir's weights."
-)
-_string("output", None, "Where to write the tuned weights. Default: in --model_dir.")
-flags.DEFINE_enum("method", "risk", list(METHODS), "The training criterion.", FLAGS)
-flags.DEFINE_bool("allow_unknown", False, "Copy weights of features that no forest has.", FLAGS)
-flags.DEFINE_bool("bigrams", False, "Add a feature for each target bigram.", FLAGS)
-_integer("n_best", None, "Train on lists of this many strings, drawn in 3 rounds.", lower_bound=1)
-_integer("max_edges", 200_000, "Prune a forest that splits into more edges.", lower_bound=1)
-_float("precision", None, "Linear BLEU's unigram precision. Default: estimated.")
-_float("ratio", None, "Linear BLEU's ratio between orders. Default: estimated.")
-_float("word_reward", None, "Taken off the loss for each word. Default: chosen by BLEU.")
-_float("l2", 1.0, "risk, annealed_risk, crf: the pull towards --weights.", lower_bound=0)
-flags.DEFINE_enum("optimizer", "lbfgs", ["lbfgs", "adam", "newton"], "As for --l2.", FLAGS)
-_integer("max_steps", None, "Of the optimiser. Default: 100, or 300 for adam.", lower_bound=0)
-_float("learning_rate", None, "Of adam (0.1) or the perceptron (0.01); mira's largest step (0.01).")
-_float("temperature", 4.0, "annealed_risk: the first temperature.", lower_bound=0.01)
-_float("cooling", 0.5, "annealed_risk: the ratio of each temperature to the last.")
-_integer("epochs", 10, "perceptron, mira: passes over the forests.", lower_bound=1)
-_integer("restarts", 2, "mert: further climbs from random points.", lower_bound=0)
-flags.DEFINE_list("fixed", [], "mert: features whose weights must not move.", FLAGS)
-_integer("seed", 0, "mert, perceptron, mira: the random seed.", lower_bound=0)
-_string("plot", None, "An .svg, .png or .pdf of the annealing path, or of error beside risk.")
-_string("plot_feature", None, "mert, risk: the weight that the plot moves. Default: the largest.")
-_integer("jobs", 1, "Threads for training, and processes for decoding; -1 for every core.")
-flags.DEFINE_bool("progress", True, "Show progress bars, if standard error is a terminal.", FLAGS)
-_string("input", None, "With --model_dir or --grammar: sentences or lattices to decode.")
-_integer("rounds", 8, "With --input: the most times to train and decode again.", lower_bound=1)
-_float("tolerance", 0.1, "With --input: stop after two rounds that gain less BLEU.", lower_bound=0)
+
+
+def _define_flags() -> None:
+    def group(title: str | None = None) -> dict[str, Any]:
+        return {"flag_values": FLAGS, "module_name": title and usage.heading(title)}
+
+    string, integer, number = flags.DEFINE_string, flags.DEFINE_integer, flags.DEFINE_float
+    switch, choice = flags.DEFINE_bool, flags.DEFINE_enum
+    at = group()
+    string("forests", None, "Forests, lattices or n-best lists, in any format.", **at)
+    string("references", None, "One line for each forest, or for each line of --input.", **at)
+    string("weights", None, "Where to start. Default: those of --forests or --model_dir.", **at)
+    string("output", None, "Where to write the tuned weights. Default: in --model_dir.", **at)
+    choice("method", "risk", list(METHODS), "The training criterion.", **at)
+    integer("n_best", None, "Train on lists of this many strings, drawn in 3 rounds.", 1, **at)
+    integer("jobs", 1, "Threads for training, and processes for decoding; -1 for all.", **at)
+    switch("progress", True, "Show progress bars, if standard error is a terminal.", **at)
+
+    at = group("With --forests")
+    string("format", None, "Their format, where the content leaves a doubt.", **at)
+    string("symbols", None, "The words for OpenFst's or Kaldi's integer labels.", **at)
+    choice("metric", "bleu", ["bleu", "wer"], "What to report, and what mert optimises.", **at)
+    string("loss_feature", None, "Instead of references: the feature with each edge's loss.", **at)
+    switch("allow_unknown", False, "Copy weights of features that no forest has.", **at)
+    switch("bigrams", False, "Add a feature for each target bigram.", **at)
+    string("plot", None, "An .svg, .png or .pdf of the annealing, or of error beside risk.", **at)
+    string("plot_feature", None, "mert, risk: the weight to plot. Default: the largest.", **at)
+
+    at = group("The loss, for every method but mert")
+    number("precision", None, "Linear BLEU's unigram precision. Default: estimated.", **at)
+    number("ratio", None, "Linear BLEU's ratio between orders. Default: estimated.", **at)
+    number("word_reward", None, "Taken off for each word. Default: the best of five.", **at)
+    integer("max_edges", 200_000, "Prune a forest that splits into more edges.", 1, **at)
+
+    at = group("The methods")
+    number("l2", 1.0, "risk, annealed_risk, crf: the pull towards --weights.", 0, **at)
+    choice("optimizer", "lbfgs", ["lbfgs", "adam", "newton"], "risk, annealed_risk, crf.", **at)
+    integer("max_steps", None, "Of --optimizer. Default: 100, or 300 for adam.", 0, **at)
+    number("learning_rate", None, "adam (0.1), perceptron (0.01), mira (0.01, at most).", **at)
+    number("temperature", 4.0, "annealed_risk: the first temperature.", 0.01, **at)
+    number("cooling", 0.5, "annealed_risk: the ratio of each temperature to the last.", **at)
+    integer("epochs", 10, "perceptron, mira: passes over the forests.", 1, **at)
+    integer("restarts", 2, "mert: further climbs from random points.", 0, **at)
+    flags.DEFINE_list("fixed", [], "mert: features whose weights must not move.", **at)
+    integer("seed", 0, "mert, perceptron, mira: the random seed.", 0, **at)
+
+    at = group("With --model_dir or --grammar")
+    string("input", None, "Sentences or lattices to decode.", **at)
+    integer("rounds", 8, "The most times to train and decode again.", 1, **at)
+    number("tolerance", 0.1, "Stop after two rounds that gain less BLEU.", 0, **at)
+
+
+_define_flags()
 _DECODING = ("input", "rounds", "tolerance", *translator_flags.define(FLAGS))
+_ONLY_FORESTS = ("format", "symbols", "metric", "allow_unknown", "bigrams", "plot", "plot_feature")
 
 
 def _tune() -> None:
@@ -104,8 +123,10 @@ def _tune_on_forests() -> None:
     tuned = training(corpus, start)
     learnt = {n: w for n, w in tuned.weights.items() if w or n in given or not is_bigram(n)}
     write_weights(FLAGS.output, given | learnt)
-    name, score = ("BLEU", corpus.bleu) if corpus.has_references else ("loss", corpus.error)
-    _report(name, score(start), score(learnt))
+    if corpus.has_references:
+        _report(corpus.metric.name, corpus.score(start), corpus.score(learnt))
+    else:
+        _report("loss", corpus.error(start), corpus.error(learnt))
     if FLAGS.plot:
         _plot(training.with_losses or corpus, tuned)
 
@@ -147,7 +168,10 @@ def _tune_translator() -> None:
 def _report(name: str, before: float, after: float) -> None:
     print(f"{name} on the tuning set: {before:.2f} before, {after:.2f} after")
     if name == "BLEU" and not after:
-        _logger.warning("BLEU is 0: check that the references are aligned and tokenised alike")
+        _logger.warning(
+            "BLEU is 0: check that the references are aligned and tokenised alike. If no output "
+            "has four words, use --metric=wer"
+        )
 
 
 def _check_flags() -> None:
@@ -165,30 +189,31 @@ def _check_flags() -> None:
     if "optimizer" not in idle and FLAGS.optimizer != "adam":
         reasons["learning_rate"] = f"--optimizer={FLAGS.optimizer}"
     if FLAGS.loss_feature:
-        reasons |= dict.fromkeys(["precision", "ratio", "word_reward"], "--loss_feature")
+        reasons |= dict.fromkeys(["precision", "ratio", "word_reward", "metric"], "--loss_feature")
     if FLAGS.forests:
         reasons |= dict.fromkeys(_DECODING, "--forests")
     else:
-        only_for_forests = ["format", "allow_unknown", "bigrams", "plot", "plot_feature"]
-        reasons |= dict.fromkeys(only_for_forests, "--input; it is for --forests")
+        reasons |= dict.fromkeys(_ONLY_FORESTS, "--input; it is for --forests")
     for name, reason in reasons.items():
         # Scripts pass one seed to every method.
         if FLAGS[name].present and name != "seed":
             raise flags.Error(f"--{name} has no effect with {reason}")
     if FLAGS.plot and Path(FLAGS.plot).suffix.lower() not in (".svg", ".png", ".pdf"):
         raise flags.Error("--plot must end in .svg, .png or .pdf")
-    inputs = [FLAGS.forests, FLAGS.references, FLAGS.input, FLAGS.lm, FLAGS.glue, *FLAGS.grammar]
+    inputs = [FLAGS.forests, FLAGS.symbols, FLAGS.references, FLAGS.input, FLAGS.lm, FLAGS.glue]
     for name in ("output", "plot"):
         if path := getattr(FLAGS, name):
-            translator_flags.check_output(name, path, inputs)
+            translator_flags.check_output(name, path, [*inputs, *FLAGS.grammar])
 
 
 def _load() -> tuple["Corpus", dict[str, float]]:
+    from semiring.forests.feature_names import check_weights
     from semiring.forests.forest import share_features
     from semiring.formats.references import read_references
-    from semiring.formats.weights import check_weights, read_weights
+    from semiring.formats.weights import read_weights
     from semiring.training.bigrams import is_bigram
     from semiring.training.corpus import Corpus
+    from semiring.training.metrics import BLEU, WORD_ERROR_RATE
 
     given = read_weights(FLAGS.weights) if FLAGS.weights else {}
     forests = share_features(_read_forests())
@@ -201,7 +226,8 @@ def _load() -> tuple["Corpus", dict[str, float]]:
         dropped.add(FLAGS.loss_feature)
         given.pop(FLAGS.loss_feature, None)
     else:
-        references = read_references(FLAGS.references, count=len(forests))
+        ids, silent = [forest.name for forest in forests], FLAGS.metric == "wer"
+        references = read_references(FLAGS.references, names=ids, allow_empty=silent)
     # An empty forest has no scales of its own.
     model = next((forest for forest in forests if not forest.is_empty), forests[0])
     if not FLAGS.weights:
@@ -217,14 +243,16 @@ def _load() -> tuple["Corpus", dict[str, float]]:
     if dropped:
         names = [name for name in corpus.feature_names if name not in dropped]
         forests = [forest.with_feature_names(names) for forest in forests]
-    return Corpus(forests, references, losses), given
+    metric = BLEU if FLAGS.metric == "bleu" else WORD_ERROR_RATE
+    return Corpus(forests, references, losses, metric=metric), given
 
 
 def _read_forests() -> Iterator["Forest"]:
     from semiring.forests.forest import Forest
     from semiring.formats.dispatch import read_forests
 
-    for number, forest in enumerate(read_forests(FLAGS.forests, format=FLAGS.format), 1):
+    forests = read_forests(FLAGS.forests, format=FLAGS.format, symbols=FLAGS.symbols)
+    for number, forest in enumerate(forests, 1):
         if forest.k_best(forest.scores(), 1):
             yield forest
         else:
@@ -233,7 +261,7 @@ def _read_forests() -> Iterator["Forest"]:
 
 
 def _check_names(flag: str, names: Sequence[str], corpus: "Corpus") -> None:
-    from semiring.formats.weights import check_weights
+    from semiring.forests.feature_names import check_weights
 
     check_weights(dict.fromkeys(names, 1.0), corpus.feature_names, source=flag)
 
@@ -242,12 +270,11 @@ def _plot(corpus: "Corpus", tuned: "Tuned") -> None:
     from semiring.training import plots
 
     if FLAGS.method == "annealed_risk":
-        name = "100 − BLEU" if corpus.has_references else "loss per sentence"
-        figure = plots.plot_annealing(tuned.history, error_name=name)
+        figure = plots.plot_annealing(tuned.history, error_name=plots.name_error(corpus))
     else:
         feature = FLAGS.plot_feature or max(tuned.weights, key=lambda n: abs(tuned.weights[n]))
         figure = plots.plot_line_search(corpus, tuned.weights, feature)
-    figure.savefig(FLAGS.plot)
+    plots.save(figure, FLAGS.plot)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -15,7 +15,7 @@ from semiring.lazy import export_lazily
 # Modules load on first use, so that reading a file does not wait for JAX. List a name twice: here
 # for type checkers and editors, and in _EXPORTS.
 if TYPE_CHECKING:
-    from semiring.bleu import bleu_score, bleu_statistics, corpus_bleu, paired_bootstrap
+    from semiring.bleu import Comparison, bleu_score, bleu_statistics, corpus_bleu, paired_bootstrap
     from semiring.core.derivations import Derivation, k_best, sample
     from semiring.core.features import (
         SparseFeatures,
@@ -54,8 +54,8 @@ if TYPE_CHECKING:
         Viterbi,
     )
     from semiring.decoding.decoder import Decoder
-    from semiring.decoding.reranking import rerank, train_reranker
-    from semiring.decoding.tuning import tune_decoder
+    from semiring.decoding.reranking import RerankItem, rerank, train_reranker
+    from semiring.decoding.tuning import TunedDecoder, tune_decoder
     from semiring.decoding.variational import (
         Divergence,
         corpus_divergence,
@@ -63,10 +63,11 @@ if TYPE_CHECKING:
         ngram_model_scores,
     )
     from semiring.files import InputError
-    from semiring.forests.drawing import draw, draw_derivation
+    from semiring.forests.drawing import Drawing, draw, draw_derivation
+    from semiring.forests.examples import cat_on_the_mat
     from semiring.forests.forest import Edge, Forest, share_features
     from semiring.forests.linear_bleu import LinearBleu
-    from semiring.forests.ngrams import Split, intersect, split_ngrams
+    from semiring.forests.ngrams import Ngrams, Split, intersect, split_ngrams
     from semiring.forests.posteriors import (
         expected_counts,
         ngram_posteriors,
@@ -86,9 +87,10 @@ if TYPE_CHECKING:
     from semiring.training.bigrams import add_weighted_bigrams, with_bigram_features
     from semiring.training.corpus import Corpus, Tuned
     from semiring.training.crf import crf, mean_log_loss
-    from semiring.training.hull import ConvexHull, upper_envelope
+    from semiring.training.hull import ConvexHull, Envelope, upper_envelope
     from semiring.training.losses import with_bleu_losses, with_word_reward
-    from semiring.training.mert import line_search, mert
+    from semiring.training.mert import ErrorSurface, line_search, mert
+    from semiring.training.metrics import BLEU, WORD_ERROR_RATE, Metric
     from semiring.training.nbest import train_on_n_best
     from semiring.training.online import mira, perceptron
     from semiring.training.optimizers import Minimizer, adam, lbfgs, newton
@@ -103,7 +105,7 @@ if TYPE_CHECKING:
     )
 
 _EXPORTS = {
-    "bleu": ["bleu_score", "bleu_statistics", "corpus_bleu", "paired_bootstrap"],
+    "bleu": ["Comparison", "bleu_score", "bleu_statistics", "corpus_bleu", "paired_bootstrap"],
     "core.derivations": ["Derivation", "k_best", "sample"],
     "core.features": [
         "SparseFeatures",
@@ -142,8 +144,8 @@ _EXPORTS = {
         "Viterbi",
     ],
     "decoding.decoder": ["Decoder"],
-    "decoding.reranking": ["rerank", "train_reranker"],
-    "decoding.tuning": ["tune_decoder"],
+    "decoding.reranking": ["RerankItem", "rerank", "train_reranker"],
+    "decoding.tuning": ["TunedDecoder", "tune_decoder"],
     "decoding.variational": [
         "Divergence",
         "corpus_divergence",
@@ -151,10 +153,11 @@ _EXPORTS = {
         "ngram_model_scores",
     ],
     "files": ["InputError"],
-    "forests.drawing": ["draw", "draw_derivation"],
+    "forests.drawing": ["Drawing", "draw", "draw_derivation"],
+    "forests.examples": ["cat_on_the_mat"],
     "forests.forest": ["Edge", "Forest", "share_features"],
     "forests.linear_bleu": ["LinearBleu"],
-    "forests.ngrams": ["Split", "intersect", "split_ngrams"],
+    "forests.ngrams": ["Ngrams", "Split", "intersect", "split_ngrams"],
     "forests.posteriors": [
         "expected_counts",
         "ngram_posteriors",
@@ -174,9 +177,10 @@ _EXPORTS = {
     "training.bigrams": ["add_weighted_bigrams", "with_bigram_features"],
     "training.corpus": ["Corpus", "Tuned"],
     "training.crf": ["crf", "mean_log_loss"],
-    "training.hull": ["ConvexHull", "upper_envelope"],
+    "training.hull": ["Envelope", "ConvexHull", "upper_envelope"],
     "training.losses": ["with_bleu_losses", "with_word_reward"],
-    "training.mert": ["line_search", "mert"],
+    "training.mert": ["ErrorSurface", "line_search", "mert"],
+    "training.metrics": ["BLEU", "WORD_ERROR_RATE", "Metric"],
     "training.nbest": ["train_on_n_best"],
     "training.online": ["mira", "perceptron"],
     "training.optimizers": ["Minimizer", "adam", "lbfgs", "newton"],

@@ -59,7 +59,11 @@ class Comparison(NamedTuple):
 def bleu_statistics(
     hypotheses: Iterable[Sentence], references: Sequence[Sequence[Sentence]]
 ) -> np.ndarray:
-    """(sentences, 10) `SentenceScorer.statistics`; `references[i]` lists those of sentence `i`."""
+    """The counts that BLEU is made of, with a row for each sentence: shape (sentences, 10).
+
+    A row has the clipped matches of orders 1 to 4, their totals, the hypothesis's length and the
+    closest reference's. `references[i]` lists those of sentence `i`.
+    """
     hypotheses = list(hypotheses)
     if len(hypotheses) != len(references):
         raise InputError(

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 import semiring as sr
-from semiring.files import read_lines
 
 _logger = logging.getLogger(__name__)
 _FORESTS = ("bengali_1k", "bengali_8k", "btec_47k", "bengali_153k", "australia_244k")
@@ -69,8 +68,7 @@ def generate(num_edges: int) -> Workload:
 
 
 def _read(name: str, path: Path, weights_path: Path) -> Iterator[Workload]:
-    rows = (line.split() for line in read_lines(weights_path))
-    weights = {row[0]: float(row[1]) for row in rows if row}
+    weights = sr.read_weights(weights_path)
     for forest in sr.read_forests(path):
         yield Workload(name, forest.graph, forest.scores(weights))
 

@@ -20,11 +20,10 @@ from tabulate import tabulate
 
 from experiments.benchmarks.engine_timing import best_times
 from experiments.support import cli, runtime
+from experiments.support.corpora import data_folder, read_btec
 from semiring.core.features import SparseFeatures
 from semiring.forests.forest import Forest
 from semiring.forests.targets import Names
-from semiring.formats.dispatch import read_forests
-from semiring.formats.references import read_references
 from semiring.formats.weights import read_weights
 from semiring.training.batch import Batch
 from semiring.training.corpus import Corpus
@@ -32,16 +31,14 @@ from semiring.training.losses import with_bleu_losses
 from semiring.training.risk import mean_risk
 
 FLAGS = flags.FlagValues()
-flags.DEFINE_string("data_dir", None, "The folder with btec/.", FLAGS, required=True)
+flags.DEFINE_string("data_dir", None, "The folder with btec/. Default: $LBOW_DATA_DIR.", FLAGS)
 
 
 def run(data_dir: Path, *, quick: bool = False) -> None:
     """Prints each layout's time, and its ratio to the twelve features as training holds them."""
     runtime.keep_freed_memory()
     folder = data_dir / "btec"
-    forests = list(read_forests(folder / "dev.forests.jsonl.xz"))
-    corpus = Corpus(forests, read_references(folder / "dev.references.tsv", count=len(forests)))
-    corpus = with_bleu_losses(corpus, read_weights(folder / "initial.weights"))
+    corpus = with_bleu_losses(read_btec(folder, "dev"), read_weights(folder / "initial.weights"))
     matrix = scipy.sparse.vstack([forest.features for forest in corpus.forests])
     few, width = Batch.of(corpus), 1000 if quick else 10**6
     batches = {
@@ -77,7 +74,7 @@ def _spread(corpus: Corpus, width: int) -> Corpus:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(lambda: run(Path(FLAGS.data_dir)), FLAGS, __doc__, argv)
+    cli.run(lambda: run(data_folder(FLAGS.data_dir)), FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Reads exact quantities off a small translation forest, then trains it by minimum risk."""
+"""Reads exact quantities off a small translation forest, then trains it by minimum risk.
+
+python -m experiments.demos.forest --steps=20
+"""
 
 from collections.abc import Sequence
 
@@ -19,9 +22,8 @@ def _demonstrate() -> None:
     import optax
 
     import semiring as sr
-    from semiring.forests.examples import cat_on_the_mat
 
-    forest = cat_on_the_mat()
+    forest = sr.cat_on_the_mat()
     graph, scores, lengths = forest.graph, forest.scores(), forest.lengths
     # Only the rule that writes "on" leads to the reference; each of its rivals costs 1.
     losses = forest.scores({"nothing": 1, "'s": 1, "of": 1})

@@ -8,20 +8,17 @@ Every setting is chosen on the development set, and each test set is decoded onc
 import dataclasses
 import logging
 import math
-import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from absl import flags
 
 import semiring as sr
 from experiments.decode import divergence_table
 from experiments.support import cli
-
-if TYPE_CHECKING:
-    from semiring.decoding.metrics import Metric
+from experiments.support.corpora import data_folder, read_btec
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("data_dir", None, "Has btec/ and lattices/. Default: $LBOW_DATA_DIR.", FLAGS)
@@ -49,7 +46,7 @@ def _measure(
     decoder: "sr.Decoder",
     dev: _Part,
     tests: Sequence[_Part],
-    metric: "Metric",
+    metric: "sr.Metric",
     scales: Sequence[float],
 ) -> _Row:
     decoder.decode(*dev.forests[0])  # Loads the compiled loops, which no row should pay for.
@@ -72,7 +69,7 @@ def _print_table(title: str, headers: Sequence[str], rows: Sequence[Sequence[Any
     print(f"{title}\n{tabulate.tabulate(rows, headers, 'github', disable_numparse=True)}\n")
 
 
-def _difference(statistics: Any, baseline: Any, metric: "Metric") -> str:
+def _difference(statistics: Any, baseline: Any, metric: "sr.Metric") -> str:
     """The difference in score, with a paired bootstrap's 95% interval."""
     import numpy as np
 
@@ -83,7 +80,7 @@ def _difference(statistics: Any, baseline: Any, metric: "Metric") -> str:
     return "{:+.2f} [{:+.2f}, {:+.2f}]".format(whole, *np.quantile(samples, [0.025, 0.975]))
 
 
-def _compare(title: str, rows: dict[str, _Row], tests: Sequence[str], metric: "Metric") -> None:
+def _compare(title: str, rows: dict[str, _Row], tests: Sequence[str], metric: "sr.Metric") -> None:
     """The first row is the baseline, and the interval is for the last test set."""
     chosen = max(rows, key=lambda name: metric.sign * rows[name].dev_score)
     baseline, lines = next(iter(rows.values())).statistics[-1], []
@@ -105,26 +102,14 @@ def _compare(title: str, rows: dict[str, _Row], tests: Sequence[str], metric: "M
 
 
 def _btec(folder: Path) -> None:
-    from semiring.decoding.metrics import BLEU
-    from semiring.formats.references import read_references
-    from semiring.formats.weights import read_weights
-    from semiring.training.corpus import Corpus
-    from semiring.training.losses import with_bleu_losses, with_word_reward
-    from semiring.training.risk import choose_word_reward, minimum_risk
-
-    def read(part: str) -> Corpus:
-        forests = list(sr.read_forests(folder / f"{part}.forests.jsonl.xz"))
-        return Corpus(
-            forests, read_references(folder / f"{part}.references.tsv", count=len(forests))
-        )
-
-    dev, test, initial = read("dev"), read("test"), read_weights(folder / "initial.weights")
+    dev, test = read_btec(folder, "dev"), read_btec(folder, "test")
     if FLAGS.weights:
-        weights = read_weights(FLAGS.weights)
+        weights = sr.read_weights(FLAGS.weights)
     else:
-        split = with_bleu_losses(dev, initial, progress=True)
-        reward = choose_word_reward(split, initial, progress=True)
-        weights = minimum_risk(with_word_reward(split, reward), initial, progress=True).weights
+        initial = sr.read_weights(folder / "initial.weights")
+        split = sr.with_bleu_losses(dev, initial, progress=True)
+        split = sr.with_word_reward(split, sr.choose_word_reward(split, initial, progress=True))
+        weights = sr.minimum_risk(split, initial, progress=True).weights
     # A norm of 1 gives the scales the same meaning however the weights were trained.
     norm = math.hypot(*weights.values()) or 1.0
     tuning, testing = (
@@ -147,11 +132,11 @@ def _btec(folder: Path) -> None:
     rows = {
         name: _measure(
             dataclasses.replace(decoder, max_edges=FLAGS.max_edges),
-            tuning, [testing], BLEU, scales=(0.5, 2, 4, 8, 16),
+            tuning, [testing], sr.BLEU, scales=(0.5, 2, 4, 8, 16),
         )
         for name, decoder in decoders.items()
     }  # fmt: skip
-    _compare("BTEC", rows, ["test"], BLEU)
+    _compare("BTEC", rows, ["test"], sr.BLEU)
     scale = rows["variational, 4-gram"].decoder.scale
     for each in dict.fromkeys([1.0, scale]):
         total = sr.corpus_divergence(testing.forests, scale=each, max_edges=FLAGS.max_edges)
@@ -159,26 +144,22 @@ def _btec(folder: Path) -> None:
 
 
 def _fisher(folder: Path) -> None:
-    from semiring.decoding.metrics import WORD_ERROR_RATE
-    from semiring.formats.references import read_references
-
     def read(part: str) -> _Part:
         lattices = [(f, f.scores()) for f in sr.read_forests(folder / f"{part}.plf.gz")]
-        oracles = read_references(
-            folder / f"{part}.oracle.gz", count=len(lattices), allow_empty=True
-        )
+        ids = [lattice.name for lattice, _ in lattices]
+        oracles = sr.read_references(folder / f"{part}.oracle.gz", names=ids, allow_empty=True)
         return _Part(lattices, oracles)
 
     parts = [read(part) for part in ("dev", "dev2", "test")]
     sample = _Part(*(column[::4] for column in parts[0]))  # Enough for six weights.
     methods = {"Viterbi": "viterbi", "lattice MBR": "lattice_mbr", "variational": "variational"}
     rows = {
-        name: _measure(sr.Decoder(method), sample, parts, WORD_ERROR_RATE, scales=(0.5, 2))
+        name: _measure(sr.Decoder(method), sample, parts, sr.WORD_ERROR_RATE, scales=(0.5, 2))
         for name, method in methods.items()
     }
     size = sum(len(part.forests) for part in parts)
     title = f"Fisher: {size:,} lattices, against oracle paths, as there are no transcripts"
-    _compare(title, rows, ["all dev", "dev2", "test"], WORD_ERROR_RATE)
+    _compare(title, rows, ["all dev", "dev2", "test"], sr.WORD_ERROR_RATE)
 
 
 def _htk(folder: Path) -> None:
@@ -202,11 +183,9 @@ def _htk(folder: Path) -> None:
 
 
 def _tables() -> None:
-    data_dir = FLAGS.data_dir or os.environ.get("LBOW_DATA_DIR")
-    if not data_dir:
-        raise sr.InputError("pass --data_dir, or set $LBOW_DATA_DIR")
+    data_dir = data_folder(FLAGS.data_dir)
     for place, study in (("btec", _btec), ("lattices/fisher", _fisher), ("lattices/htk", _htk)):
-        folder = Path(data_dir, place)
+        folder = data_dir / place
         if FLAGS.study in ("all", folder.name):
             study(folder)
 

@@ -9,7 +9,6 @@ settings, and the winning row, are chosen by BLEU on held-out folds of dev.
 import dataclasses
 import functools
 import logging
-import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,6 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from absl import flags
 
 from experiments.support import cli, runtime
+from experiments.support.corpora import data_folder, read_btec
 
 if TYPE_CHECKING:
     from semiring.training.corpus import Corpus, Tuned
@@ -134,18 +134,15 @@ def _rows() -> dict[str, _Row]:
 
 
 def _table() -> None:
-    data_dir = FLAGS.data_dir or os.environ.get("LBOW_DATA_DIR")
-    if not data_dir:
-        raise flags.Error("give --data_dir, or set LBOW_DATA_DIR")
+    folder = data_folder(FLAGS.data_dir) / "btec"
     if unknown := set(FLAGS.rows) - set(_ROWS):
         raise flags.Error(f"--rows has {min(unknown)!r}, but the rows are {', '.join(_ROWS)}")
     runtime.keep_freed_memory()
     from semiring.formats.weights import read_weights, write_weights
     from semiring.training.corpus import Tuned
 
-    folder, rows = Path(data_dir, "btec"), _rows()
-    start = read_weights(folder / "initial.weights")
-    dev, test = _read(folder, "dev"), _read(folder, "test")
+    rows, start = _rows(), read_weights(folder / "initial.weights")
+    dev, test = read_btec(folder, "dev"), read_btec(folder, "test")
     if FLAGS.folds > len(dev):
         raise flags.Error(f"--folds must be at most the {len(dev)} sentences of dev")
     if FLAGS.output:
@@ -159,15 +156,6 @@ def _table() -> None:
     _report(results, dev, test)
     if FLAGS.output:
         _plot(study, results, rows, Path(FLAGS.output))
-
-
-def _read(folder: Path, part: str) -> "Corpus":
-    from semiring.formats.dispatch import read_forests
-    from semiring.formats.references import read_references
-    from semiring.training.corpus import Corpus
-
-    forests = list(read_forests(folder / f"{part}.forests.jsonl.xz"))
-    return Corpus(forests, read_references(folder / f"{part}.references.tsv", count=len(forests)))
 
 
 def _report(results: dict[str, _Result], dev: "Corpus", test: "Corpus") -> None:
@@ -204,14 +192,14 @@ def _statistics(corpus: "Corpus", weights: dict[str, float]) -> Any:
 
 
 def _plot(study: _Study, results: dict[str, _Result], rows: dict[str, _Row], folder: Path) -> None:
-    from semiring.training.plots import plot_annealing, plot_line_search
+    from semiring.training.plots import name_error, plot_annealing, plot_line_search, save
 
     if "annealed_risk" in results:
         history = results["annealed_risk"].tuned.history
-        plot_annealing(history, error_name="100 − BLEU").savefig(folder / "annealing.svg")
+        save(plot_annealing(history, error_name=name_error(study.dev)), folder / "annealing.svg")
     if "risk" in results:
         corpus, feature = study.training(rows["risk"], -1), study.dev.feature_names[0]
-        plot_line_search(corpus, study.start, feature).savefig(folder / "line_search.svg")
+        save(plot_line_search(corpus, study.start, feature), folder / "line_search.svg")
 
 
 def _timed(call: Callable[[], Any]) -> tuple[Any, float]:

@@ -21,7 +21,9 @@ Weights = TypeVar("Weights", bound=Semiring | Sequence[Semiring])
 
 
 def inside(graph: Hypergraph, weights: Weights) -> Weights:
-    """β(v) = ⊕ over the edges e into v of weights[e] ⊗ β(tail 1) ⊗ β(tail 2) ⊗ ...
+    """The inside pass in any semiring: each node's sum over its derivations.
+
+    β(v) = ⊕ over the edges e into v of weights[e] ⊗ β(tail 1) ⊗ β(tail 2) ⊗ ...
 
     `weights` is one semiring value whose leaves have a leading axis of edges, and the result has
     one of nodes. A node with no derivation gets zero. For a semiring of no fixed shape, pass a list
@@ -39,8 +41,9 @@ def inside(graph: Hypergraph, weights: Weights) -> Weights:
 
 
 def outside(graph: Hypergraph, weights: Weights) -> Weights:
-    """α(v): the ⊕ over the root's derivations with one occurrence of v left out.
+    """The outside pass in any semiring: each node's sum over all that can surround it.
 
+    α(v) is the ⊕ over the root's derivations with one occurrence of v left out.
     It is one at the root and zero at a node that the root never reaches. A node that is two tails
     of one edge counts twice. Arguments and result are as for `inside`.
 
@@ -267,6 +270,14 @@ def _with_smooth(tree: Any, leaves: list[Any]) -> Any:
 
 def _promoted(weights: Any) -> Any:
     """`weights` in the dtypes that the operators return, such as floats for integer scores."""
+    shapes = [leaf.shape for leaf in jax.tree.leaves(weights)]
+    for name in ("zeros_like", "ones_like"):
+        identity = jax.eval_shape(getattr(type(weights), name), weights)
+        if [leaf.shape for leaf in jax.tree.leaves(identity)] != shapes:
+            raise InputError(
+                f"{type(weights).__name__}.{name}() must keep the shape of each field, as "
+                "jnp.full_like does"
+            )
     like = jax.eval_shape(lambda w: w * w.ones_like() + w.zeros_like(), weights)
     return jax.tree.map(lambda leaf, to: lax.convert_element_type(leaf, to.dtype), weights, like)
 

@@ -45,7 +45,7 @@ def log_partition(graph: Hypergraph, scores: Any) -> jax.Array:
 
 
 def marginals(graph: Hypergraph, scores: Any) -> jax.Array:
-    """E[n_e] for each edge: its probability, unless a derivation can use it more than once.
+    """The expected uses of each edge: its probability, unless a derivation can use it twice.
 
     >>> print(marginals(Hypergraph.from_edges([0, 0, 1], [[], [], [0, 0]]), [0, -jnp.inf, 0]))
     [2. 0. 1.]
@@ -59,9 +59,10 @@ def max_marginals(graph: Hypergraph, scores: Any) -> jax.Array:
 
 
 def expectation(graph: Hypergraph, scores: Any, values: Any) -> jax.Array:
-    """E[values(d)]. `values` has shape (edges, ...), and the result has shape (...).
+    """The expected sum of per-edge values over a derivation, E[values(d)].
 
-    No node holds a vector. For sparse values, see `feature_expectations`.
+    `values` has shape (edges, ...), and the result has shape (...). No node holds a vector. For
+    sparse values, see `feature_expectations`.
     """
     scores, values = edge_scores(graph, scores), edge_array(graph, values, "values")
     return call(_expectation, graph, scores, values)
@@ -127,9 +128,10 @@ def viterbi(graph: Hypergraph, scores: Any) -> Best:
 
 
 def sample_counts(key: jax.Array, graph: Hypergraph, scores: Any) -> jax.Array:
-    """n_e(d) for one exact sample d, in the dtype of the scores; zeros if there is no derivation.
+    """The uses of each edge in one exact sample, for `jit` and `vmap`.
 
-    A node that recurs chooses afresh at each visit. A union gets one sample from each root.
+    They have the dtype of the scores, and are zero if there is no derivation. A node that recurs
+    chooses afresh at each visit. A union gets one sample from each root.
     """
     sample = functools.partial(_sample_counts, key=key)
     return trimmed(call(sample, graph, edge_scores(graph, scores)), graph.num_edges)

@@ -33,6 +33,11 @@ class Semiring(abc.ABC):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        if "__init__" in vars(cls):
+            raise TypeError(
+                f"{cls.__name__} must declare its fields as a dataclass does, such as "
+                "`value: jax.Array`, and have no __init__"
+            )
         dataclasses.dataclass(frozen=True)(cls)
         register_fields(cls)
 
@@ -61,7 +66,7 @@ class Semiring(abc.ABC):
 
 
 class Boolean(Semiring):
-    """(or, and): whether a derivation exists."""
+    """The semiring (or, and): whether a derivation exists."""
 
     value: Any
 
@@ -95,11 +100,11 @@ class _Arithmetic(Semiring):
 
 
 class Counting(_Arithmetic):
-    """(+, ×) on counts. Integer arrays wrap around on overflow; `count` is exact."""
+    """The semiring (+, ×) on counts. Integer arrays wrap around on overflow; `count` is exact."""
 
 
 class Real(_Arithmetic):
-    """(+, ×) on real numbers of either sign. Long products underflow; see `Log`."""
+    """The semiring (+, ×) on real numbers of either sign. Long products underflow; see `Log`."""
 
 
 class _LogWeights(Semiring):
@@ -116,14 +121,14 @@ class _LogWeights(Semiring):
 
 
 class Log(_LogWeights):
-    """(logaddexp, +) on log weights. Zero is -inf, and receives a gradient of zero."""
+    """The semiring (logaddexp, +) on log weights. Zero is -inf, and has a gradient of zero."""
 
     def __add__(self, other: "Log") -> "Log":
         return Log(_mixture(self.value, other.value)[0])
 
 
 class Viterbi(_LogWeights):
-    """(max, +) on log weights. On a tie, the whole gradient goes to the left operand."""
+    """The semiring (max, +) on log weights. On a tie, the left operand takes the gradient."""
 
     def __add__(self, other: "Viterbi") -> "Viterbi":
         keep = (self.value >= other.value) | (self.value != self.value)
@@ -131,7 +136,7 @@ class Viterbi(_LogWeights):
 
 
 class KBest(Semiring):
-    """The k best scores along the last axis, descending, and -inf where there are fewer.
+    """The semiring of the k best scores: descending along the last axis, and padded with -inf.
 
     >>> edges = KBest.from_scores(jnp.array([1.0, 2.0]), k=3)
     >>> print((edges[0] + edges[1]).scores)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import json
 import logging
 import math
@@ -15,11 +16,14 @@ from semiring.core.best_edges import has_derivation, host_scores
 from semiring.decoding import searches
 from semiring.decoding.batches import Scored, map_forests
 from semiring.decoding.searches import ORDER_TERMS, Search
-from semiring.files import InputError, PathLike, read_lines, write_atomically
+from semiring.files import InputError, PathLike, parse_json, read_lines, write_atomically
 from semiring.forests.forest import Forest
 from semiring.forests.linear_bleu import LinearBleu
 
 _VERSION = 1
+_MAX_COUNT = 2**31 - 1
+_MAX_SCORE = 1e290
+_MAX_LINES, _MAX_LINE_LENGTH = 1000, 2**16  # Of a settings file.
 _LIST_TERMS = ("gain", "words", "viterbi")
 _SPLIT_TERMS = ("words", *ORDER_TERMS, "viterbi")
 _LINEAR_BLEU = dict(zip(_SPLIT_TERMS, [*LinearBleu().thetas.tolist(), 0.0], strict=True))
@@ -81,8 +85,10 @@ class Decoder:
         if not _is_finite(self.scale) or self.scale <= 0:
             raise InputError(f"scale must be a finite number above 0, not {self.scale!r}")
         for name, value, least in (("k", self.k, 0), ("max_edges", self.max_edges, 1)):
-            if not _is_whole(value) or value < least:
-                raise InputError(f"{name} must be a whole number from {least}, not {value!r}")
+            if not _is_whole(value) or not least <= value <= _MAX_COUNT:
+                raise InputError(
+                    f"{name} must be a whole number from {least} to {_MAX_COUNT:,}, not {value!r}"
+                )
         if not isinstance(self.interpolation, Mapping):
             raise InputError(f"interpolation must map terms to weights, as in {weights}")
         for term, weight in self.interpolation.items():
@@ -124,6 +130,10 @@ class Decoder:
     def search(self, forest: Forest, scores: Any) -> Search:
         """The part of decoding that depends on neither the scale nor the weights."""
         scores = host_scores(forest.graph, scores)
+        if scores.max(initial=0) > _MAX_SCORE:
+            raise InputError(
+                f"{forest!r} has a score of {scores.max():g}, which sums would overflow"
+            )
         if not has_derivation(forest.graph, scores):
             _logger.warning("%r has no derivation, so its output is empty", forest)
             return searches.NothingToChoose()
@@ -175,13 +185,16 @@ class Decoder:
     @classmethod
     def load(cls, path: PathLike) -> "Decoder":
         """Reads what `save` wrote."""
-        text = "\n".join(read_lines(path))
+        reader = read_lines(path, max_length=_MAX_LINE_LENGTH)
+        lines = list(itertools.islice(reader, _MAX_LINES + 1))
         try:
-            return cls.from_dict(json.loads(text))
+            if len(lines) > _MAX_LINES:
+                raise InputError(f"a decoder's settings have a limit of {_MAX_LINES:,} lines")
+            return cls.from_dict(parse_json("\n".join(lines)))
         except json.JSONDecodeError as error:
             where = f"{path}, line {error.lineno}"
             raise InputError(f"{where}: a decoder's settings are JSON ({error.msg})") from None
-        except InputError as error:
+        except ValueError as error:
             raise InputError(f"{path}: {error}") from None
 
 
@@ -196,7 +209,11 @@ def _answer(decoder: Decoder, forest: Forest, scores: Any) -> tuple[list[str], b
 
 
 def _is_finite(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    try:
+        return is_number and math.isfinite(value)
+    except OverflowError:  # An integer of hundreds of digits.
+        return False
 
 
 def _is_whole(value: Any) -> bool:

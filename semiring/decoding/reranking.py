@@ -12,12 +12,13 @@ from semiring.core.checks import check_positive
 from semiring.core.derivations import Derivation
 from semiring.files import InputError
 from semiring.forests.forest import Forest
-from semiring.training.corpus import Corpus, Tuned, progress_bar
+from semiring.training.corpus import Corpus, Tuned
 from semiring.training.oracles import oracles
+from semiring.training.progress import progress_bar
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Item:
+class RerankItem:
     """A derivation of one node, as a non-local feature function sees it.
 
     Attributes:
@@ -29,7 +30,7 @@ class Item:
 
     forest: Forest = dataclasses.field(repr=False)
     edge: int
-    children: tuple["Item", ...] = dataclasses.field(repr=False)
+    children: tuple["RerankItem", ...] = dataclasses.field(repr=False)
     words: tuple[str, ...]
 
     @property
@@ -37,7 +38,7 @@ class Item:
         """Whether this is a whole sentence."""
         return bool(self.forest.graph.heads[self.edge] == self.forest.graph.root)
 
-    def parts(self) -> list["Item"]:
+    def parts(self) -> list["RerankItem"]:
         """This item and all below it, in pre-order."""
         parts, stack = [], [self]
         while stack:
@@ -46,7 +47,7 @@ class Item:
         return parts
 
 
-NonLocal = Callable[[Item], Mapping[str, float]]
+NonLocal = Callable[[RerankItem], Mapping[str, float]]
 
 
 def rerank(
@@ -115,13 +116,13 @@ def train_reranker(
 
 def _search(
     forest: Forest, weights: Mapping[str, float], features: NonLocal, beam: int
-) -> list[tuple[float, Item]]:
+) -> list[tuple[float, RerankItem]]:
     check_positive(beam=beam)
     host = forest.graph.host
     local = (forest.features @ [weights.get(name, 0.0) for name in forest.feature_names]).tolist()
     tails = [[tail for tail in row if tail >= 0] for row in host.tails.tolist()]
-    kept: list[list[tuple[float, Item]]] = [[] for _ in host.order]
-    heap: list[tuple[float, int, tuple[int, ...], Item]] = []
+    kept: list[list[tuple[float, RerankItem]]] = [[] for _ in host.order]
+    heap: list[tuple[float, int, tuple[int, ...], RerankItem]] = []
     seen: set[tuple[int, tuple[int, ...]]] = set()
 
     def push(edge: int, ranks: tuple[int, ...]) -> None:
@@ -151,20 +152,20 @@ def _search(
     return kept[host.roots[0]]
 
 
-def _item(forest: Forest, edge: int, children: tuple[Item, ...]) -> Item:
+def _item(forest: Forest, edge: int, children: tuple[RerankItem, ...]) -> RerankItem:
     parts = ((s,) if isinstance(s, str) else children[s].words for s in forest.targets[edge])
-    return Item(forest, edge, children, tuple(word for part in parts for word in part))
+    return RerankItem(forest, edge, children, tuple(word for part in parts for word in part))
 
 
-def _replay(forest: Forest, derivation: Derivation) -> Item:
-    stack: list[Item] = []
+def _replay(forest: Forest, derivation: Derivation) -> RerankItem:
+    stack: list[RerankItem] = []
     for edge in reversed(derivation.edges.tolist()):
         children = tuple(stack.pop() for tail in forest.graph.tails[edge] if tail >= 0)
         stack.append(_item(forest, edge, children))
     return stack[0]
 
 
-def _totals(item: Item, features: NonLocal) -> collections.Counter[str]:
+def _totals(item: RerankItem, features: NonLocal) -> collections.Counter[str]:
     """A derivation's local and non-local features."""
     parts, totals = item.parts(), collections.Counter[str]()
     rows = item.forest.features[[part.edge for part in parts]]

@@ -16,11 +16,11 @@ import numpy as np
 from semiring.core.checks import check_size
 from semiring.decoding.batches import Scored, map_forests, with_scores
 from semiring.decoding.decoder import Decoder
-from semiring.decoding.metrics import BLEU, Metric
 from semiring.decoding.searches import part_counts
 from semiring.files import InputError
 from semiring.forests.forest import Forest
 from semiring.forests.yields import Words
+from semiring.training.metrics import BLEU, Metric
 
 SCALES = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
 _POOLED = 15  # The strings that each scale adds to a sentence's pool in a pass.

@@ -55,11 +55,10 @@ def with_bigram_features(
         weights = {name: value for name, value in weights.items() if not is_bigram(name)}
     label = "finding bigrams" if progress else None
     splits = split_all(corpus, corpus.vector(weights), 2, None, max_edges, jobs=jobs, label=label)
-    references = corpus.references if corpus.has_references else None
     losses = None
     if corpus.has_losses:
         losses = [old[each.origin] for old, each in zip(corpus.losses, splits, strict=True)]
-    return Corpus(map(_with_bigrams, splits), references, losses)
+    return corpus.with_forests(map(_with_bigrams, splits), losses)
 
 
 def _with_bigrams(split: Split) -> Forest:

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
-from tqdm import tqdm
 
-from semiring import bleu
-from semiring.bleu import Sentence, SentenceScorer
+from semiring.bleu import Sentence, corpus_bleu
 from semiring.core.checks import check_jobs
 from semiring.core.derivations import k_best
 from semiring.files import InputError
+from semiring.forests.feature_names import check_weights
 from semiring.forests.forest import Forest, Weights, share_features
-from semiring.forests.yields import spell
-from semiring.formats.weights import check_weights
+from semiring.forests.yields import Words, spell
+from semiring.training.metrics import BLEU, Metric
+from semiring.training.progress import progress_bar
 
 _MAX_REMEMBERED = 2000  # Strings of one sentence.
 
@@ -29,17 +29,20 @@ class Tuned(NamedTuple):
 
     @classmethod
     def of_steps(cls, corpus: "Corpus", vector: Any, objectives: Iterable[float]) -> "Tuned":
+        """The result of an optimiser, whose history has each step's `objective`."""
         return cls(corpus.named(vector), [{"objective": value} for value in objectives])
 
 
 class Corpus:
-    """The sentences to train on or to score.
+    """Forests to train on or to score, with their references, their losses or both.
 
     Args:
       forests: one for each sentence. They are put on a shared feature index.
       references: for each sentence, its references as lists of words.
       losses: for each sentence, a number for each edge. A derivation's loss is the sum over its
         edges. `with_bleu_losses` derives them from the references.
+      metric: what `score` and `error` measure against the references. MERT optimises it, and the
+        other trainers choose their rounds by it.
 
     >>> pets = Forest.from_edges([(0, [], "a cat", {"cat": 1}), (0, [], "a dog", {"dog": 1})])
     >>> corpus = Corpus([pets], losses=[[0.0, 3.0]])
@@ -52,13 +55,15 @@ class Corpus:
         forests: Iterable[Forest],
         references: Sequence[Sequence[Sentence]] | None = None,
         losses: Sequence[Any] | None = None,
+        *,
+        metric: Metric = BLEU,
     ) -> None:
         forests = list(forests)
         if not forests:
             raise InputError("a corpus needs at least one forest")
         shared = all(forest.feature_names is forests[0].feature_names for forest in forests)
         self.forests = forests if shared else share_features(forests)
-        self.feature_names = self.forests[0].feature_names
+        self.feature_names, self.metric = self.forests[0].feature_names, metric
         for name, given in (("references", references), ("losses", losses)):
             if given is not None and len(given) != len(forests):
                 raise InputError(
@@ -87,20 +92,24 @@ class Corpus:
 
     @property
     def has_references(self) -> bool:
+        """Whether references were given."""
         return self._references is not None
 
     @property
     def has_losses(self) -> bool:
+        """Whether losses were given."""
         return self._losses is not None
 
     @property
     def references(self) -> list[Sequence[Sentence]]:
+        """Each sentence's references; an error if there are none."""
         if self._references is None:
             raise InputError("this needs references: pass them as Corpus(forests, references)")
         return self._references
 
     @property
     def losses(self) -> list[np.ndarray]:
+        """Each sentence's loss on each edge; an error if there are none."""
         if self._losses is None:
             raise InputError("this needs losses: pass them to Corpus, or use with_bleu_losses()")
         return self._losses
@@ -109,14 +118,19 @@ class Corpus:
         """The corpus of these sentences, which shares their arrays and the feature index."""
         indices = list(indices)
         parts: Any = self.forests, self._references, self._losses
-        corpus = Corpus(*(part and [part[index] for index in indices] for part in parts))
+        chosen = [part and [part[index] for index in indices] for part in parts]
+        corpus = Corpus(*chosen, metric=self.metric)
         if "_scorers" in vars(self):
             corpus._scorers = [self._scorers[index] for index in indices]
         return corpus
 
     def with_losses(self, losses: Sequence[Any]) -> "Corpus":
         """The same forests and references with other losses."""
-        corpus = Corpus(self.forests, self._references, losses)
+        return self.with_forests(self.forests, losses)
+
+    def with_forests(self, forests: Iterable[Forest], losses: Sequence[Any] | None) -> "Corpus":
+        """The same references and metric with other forests, and the losses on their edges."""
+        corpus = Corpus(forests, self._references, losses, metric=self.metric)
         if "_scorers" in vars(self):
             corpus._scorers = self._scorers
         return corpus
@@ -147,16 +161,24 @@ class Corpus:
         ]
 
     def statistics(self, weights: Weights) -> np.ndarray:
-        """(sentences, 10) the BLEU statistics of `decode(weights)`."""
+        """The metric's statistics of `decode(weights)`, with a row for each sentence."""
         pairs = zip(self._scorers, self.decode(weights), strict=True)
-        return np.array([scorer.statistics(words) for scorer, words in pairs])
+        return np.array([scorer(tuple(words)) for scorer, words in pairs])
+
+    def score(self, weights: Weights) -> float:
+        """The metric's score of `decode(weights)`."""
+        return float(self.metric.score(self.statistics(weights).sum(axis=0)))
 
     def bleu(self, weights: Weights) -> float:
-        """The corpus BLEU of `decode(weights)`, from 0 to 100."""
-        return float(bleu.bleu_score(self.statistics(weights).sum(axis=0)))
+        """The corpus BLEU of `decode(weights)`, from 0 to 100, whatever the metric."""
+        return corpus_bleu(self.decode(weights), self.references)
 
     def error(self, weights: Weights) -> float:
-        """100 - BLEU; or without references, the mean loss of the best derivations."""
+        """What training lowers: 100 - BLEU, the word error rate, or the mean loss.
+
+        With references it is `score`, or 100 - `score` if higher is better. Without them, it is
+        the mean loss of the best derivations.
+        """
         rows = [
             self.error_terms(index, edges, np.array([len(edges)]))
             for index, edges in enumerate(self.best_edges(weights))
@@ -178,14 +200,17 @@ class Corpus:
         rows = []
         for start, end in itertools.pairwise(offsets.tolist()):
             if (row := known.get(key := ids[start:end].tobytes())) is None:
-                words = [targets.vocabulary[word] for word in ids[start:end].tolist()]
-                row = known[key] = self._scorers[index].statistics(words)
+                words = tuple(targets.vocabulary[word] for word in ids[start:end].tolist())
+                row = known[key] = self._scorers[index](words)
             rows.append(row)
         return np.array(rows)
 
     def errors(self, totals: np.ndarray) -> np.ndarray:
         """The `error` for each row of `error_terms` summed over the sentences."""
-        return 100 - bleu.bleu_score(totals) if self.has_references else totals[:, 0] / len(self)
+        if not self.has_references:
+            return totals[:, 0] / len(self)
+        scores = self.metric.score(totals)
+        return 100 - scores if self.metric.sign > 0 else scores
 
     def map(
         self, function: Callable[[int], Any], *, jobs: int = 1, label: str | None = None
@@ -204,8 +229,8 @@ class Corpus:
         return list(itertools.chain.from_iterable(parts))
 
     @functools.cached_property
-    def _scorers(self) -> list[SentenceScorer]:
-        return [SentenceScorer(group) for group in self.references]
+    def _scorers(self) -> list[Callable[[Words], np.ndarray]]:
+        return list(map(self.metric.scorer, self.references))
 
     @functools.cached_property
     def _remembered(self) -> list[dict[bytes, np.ndarray]]:
@@ -223,8 +248,3 @@ def words_of(forest: Forest, edges: np.ndarray) -> list[str]:
     """The yield of what `best_derivation` returns."""
     ids, _ = spell(forest.targets, edges, np.array([len(edges)]))
     return [forest.targets.vocabulary[word] for word in ids.tolist()]
-
-
-def progress_bar(label: str | None, total: int | None, *, show: bool) -> tqdm:
-    """A bar on standard error, if asked for and if that is a terminal."""
-    return tqdm(desc=label, total=total, leave=False, disable=None if show else True)

@@ -44,7 +44,7 @@ def with_bleu_losses(
 
     label = "matching references" if progress else None
     splits = split_all(corpus, vector, bleu.order, references, max_edges, jobs=jobs, label=label)
-    return Corpus([each.forest for each in splits], references, list(map(bleu.losses, splits)))
+    return corpus.with_forests([each.forest for each in splits], list(map(bleu.losses, splits)))
 
 
 def with_word_reward(corpus: Corpus, reward: float) -> Corpus:

@@ -7,8 +7,9 @@ import numpy as np
 
 from semiring.files import InputError
 from semiring.forests.forest import Weights
-from semiring.training.corpus import Corpus, Tuned, progress_bar
+from semiring.training.corpus import Corpus, Tuned
 from semiring.training.hull import envelope_arrays
+from semiring.training.progress import progress_bar
 
 _MAX_AXES = 50
 _NARROWEST = 1e-9  # Relative. A narrower interval is rounding between boundaries that are equal.
@@ -84,7 +85,7 @@ def mert(
     jobs: int = 1,
     progress: bool = False,
 ) -> Tuned:
-    """Minimises `corpus.error`: 100 - BLEU, or without references the mean loss.
+    """Minimum error rate training: minimises `corpus.error` itself, by exact line searches.
 
     A sweep moves to the best point along each feature's axis and along some random directions.
     The result is never worse than `weights`, and has their norm unless some are `fixed`.

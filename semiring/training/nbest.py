@@ -12,7 +12,8 @@ from semiring.core.hypergraph import Hypergraph
 from semiring.forests.forest import Forest, Weights
 from semiring.forests.targets import Targets
 from semiring.forests.yields import spell
-from semiring.training.corpus import Corpus, Tuned, progress_bar
+from semiring.training.corpus import Corpus, Tuned
+from semiring.training.progress import progress_bar
 
 Trainer = Callable[[Corpus, Weights], Tuned]
 
@@ -43,8 +44,7 @@ def as_lists(corpus: Corpus, derivations: Sequence[Sequence[Derivation]]) -> Cor
         )
         if corpus.has_losses:
             losses.append(uses @ corpus.losses[index])
-    references = corpus.references if corpus.has_references else None
-    return Corpus(forests, references, losses if corpus.has_losses else None)
+    return corpus.with_forests(forests, losses if corpus.has_losses else None)
 
 
 def train_on_n_best(

@@ -14,7 +14,7 @@ import scipy.optimize
 
 from semiring.core.checks import check_positive, check_size
 from semiring.files import InputError
-from semiring.training.corpus import progress_bar
+from semiring.training.progress import progress_bar
 
 Objective = Callable[..., jax.Array]
 
@@ -118,20 +118,21 @@ class Minimizer(NamedTuple):
 
 
 def lbfgs(*, max_steps: int = 100, tolerance: float = 1e-4) -> Minimizer:
-    """optax's L-BFGS."""
+    """A `Minimizer` by optax's L-BFGS, with a line search. It is the trainers' default."""
     return Minimizer(_LBFGS, True, max_steps, tolerance, patience=2)
 
 
 def adam(learning_rate: float = 0.1, *, max_steps: int = 300, tolerance: float = 1e-4) -> Minimizer:
-    """optax's Adam, on the whole corpus at each step."""
+    """A `Minimizer` by optax's Adam, on the whole corpus at each step."""
     check_positive(learning_rate=learning_rate)
     return Minimizer(optax.adam(learning_rate), False, max_steps, tolerance)
 
 
 def newton(*, max_steps: int = 100, tolerance: float = 1e-4) -> Minimizer:
-    """Steps along -|H|⁻¹ g, where H is the exact Hessian, at the cost of a gradient per feature.
+    """A `Minimizer` by Newton's method with the exact Hessian H, for up to 500 features.
 
-    Risk is not convex, so |H| takes the magnitudes of the eigenvalues.
+    It steps along -|H|⁻¹ g, at the cost of a gradient per feature. Risk is not convex, so |H| takes
+    the magnitudes of the eigenvalues.
     """
     optimizer = optax.GradientTransformationExtraArgs(optax.init_empty_state, _newton_update)
     return Minimizer(optimizer, True, max_steps, tolerance, patience=1)

@@ -13,6 +13,7 @@ from semiring.forests.forest import Forest, Weights
 from semiring.forests.ngrams import Split, intersect
 from semiring.training.corpus import Corpus, best_derivation, words_of
 from semiring.training.hull import envelope_arrays
+from semiring.training.metrics import BLEU
 
 _CANDIDATES = 20
 _TIE = 1e-9  # Relative to the largest loss.
@@ -49,6 +50,8 @@ def oracles(corpus: Corpus, weights: Weights | None = None) -> list[Derivation]:
     if not corpus.has_references:
         return least_loss(corpus, weights)
     found = []
+    if corpus.metric is not BLEU:
+        corpus = Corpus(corpus.forests, corpus.references, corpus.losses)
     for index, gains in enumerate(_gains(corpus, weights)):
         forest, losses = corpus.forests[index], corpus.losses[index]
         _, edges, ends = envelope_arrays(forest.graph.host, gains, forest.lengths)

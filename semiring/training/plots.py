@@ -1,12 +1,13 @@
 """Pictures of training. Each is a matplotlib `Figure`; save it with `.savefig("name.svg")`."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import jax
 import numpy as np
 from matplotlib.figure import Figure
 
-from semiring.files import InputError
+from semiring.files import InputError, PathLike, write_atomically
 from semiring.forests.forest import Weights
 from semiring.training.batch import Batch
 from semiring.training.corpus import Corpus
@@ -76,8 +77,20 @@ def plot_line_search(
     for scale in scales:
         risks = [float(risk(scale * (origin + step * axis), batch)) for step in steps]
         right.plot(centre + steps, risks, label=f"risk, weights × {scale:g}")
-    error_name = "100 − BLEU" if corpus.has_references else "loss per sentence"
-    left.set_title(f"MERT's error: {error_name}", loc="left", fontsize="medium")
+    left.set_title(f"MERT's error: {name_error(corpus)}", loc="left", fontsize="medium")
     right.set_title("Loss per sentence", loc="left", fontsize="medium")
     right.legend(frameon=False, fontsize="small")
     return figure
+
+
+def name_error(corpus: Corpus) -> str:
+    """What `corpus.error` measures, for a title."""
+    if not corpus.has_references:
+        return "loss per sentence"
+    return "100 − " * (corpus.metric.sign > 0) + corpus.metric.name
+
+
+def save(figure: Figure, path: PathLike) -> None:
+    """Like `savefig`, but a failure leaves no part of a picture."""
+    with write_atomically(path) as stream:
+        figure.savefig(stream, format=Path(path).suffix[1:].lower())

@@ -12,9 +12,10 @@ from semiring.core import quantities
 from semiring.files import InputError
 from semiring.forests.forest import Weights
 from semiring.training.batch import Batch
-from semiring.training.corpus import Corpus, Tuned, progress_bar
+from semiring.training.corpus import Corpus, Tuned
 from semiring.training.losses import with_word_reward
 from semiring.training.optimizers import Minimizer, Prior, lbfgs
+from semiring.training.progress import progress_bar
 
 _L2 = 1.0
 
@@ -87,19 +88,19 @@ def choose_word_reward(
     *,
     progress: bool = False,
 ) -> float:
-    """The reward for `with_word_reward` under which `minimum_risk` gets the best corpus BLEU.
+    """The reward for `with_word_reward` under which `minimum_risk` has the least `corpus.error`.
 
     Linear BLEU leaves out the brevity penalty, whose slope is worth from 0 to 1 for each word.
     """
     start, batch = corpus.vector(weights), Batch.of(corpus)
-    prior, scores = Prior.of(start, _L2, len(corpus)), []
+    prior, errors = Prior.of(start, _L2, len(corpus)), []
     with progress_bar("word reward", len(rewards), show=progress) as bar:
         for reward in rewards:
             losses = jnp.asarray(np.concatenate(with_word_reward(corpus, reward).losses))
             best, _ = lbfgs().minimize(_penalised_risk, start, batch._replace(losses=losses), prior)
-            scores.append(corpus.bleu(best))
+            errors.append(corpus.error(best))
             bar.update()
-    return rewards[int(np.argmax(scores))]
+    return rewards[int(np.argmin(errors))]
 
 
 def annealed_risk(

@@ -30,6 +30,7 @@ def _files(tmp_path, monkeypatch, caplog):
         "green.txt": GREEN,
         "short.txt": "a\nb\n",
         "reversed.weights": "Feature_0 -1\n",
+        "huge.weights": "Feature_0 -1e308\n",
         "typo.weights": "Feature_O 1\n",
         "bigram.weights": "Feature_0 1\nbigram:is_green 2\nbigram:never_seen 1\n",
         "mbr.json": '{"version": 1, "method": "mbr"}',
@@ -60,6 +61,11 @@ def test_a_lattice_with_no_path_keeps_its_line_under_bigram_weights(tmp_path, ca
     (tmp_path / "dead.plf").write_text(f"((('a', -inf, 1),),)\n{COLOURS}\n")
     decode.main(["--forests=dead.plf", "--weights=bigram.weights"])
     assert capsys.readouterr().out == "\nit is green now\n"
+
+
+def test_a_forest_without_an_id_is_known_by_its_index(capsys):
+    decode.main(["--forests=in.plf", "--ids"])
+    assert capsys.readouterr().out == "0 it is red now\n1\n2\n3 sí\n"
 
 
 def test_unknown_weights_can_be_ignored(tmp_path, capsys):
@@ -116,13 +122,14 @@ def test_the_divergence_is_in_bits_per_word(tmp_path, capsys):
         ("--tune", "--tune needs --references"),
         ("--scales=1,2", "--scales is for --tune"),
         ("--tune --metric=wer --references=green.txt --scales=1,x", "'x' is not a number"),
+        ("--weights=huge.weights", "which sums would overflow"),
         ("--scale=-1", "scale must be"),
         ("--jobs=0", "jobs must be"),
         ("--method=variational --interpolation=5gram=1", "no term '5gram'"),
         ("--method=variational --interpolation=2gram,2gram=3", "a term twice"),
         ("--settings=mbr.json --method=consensus", "is for --method=mbr"),
-        ("--save_settings=./in.plf", "would overwrite --forests"),
-        ("--save_settings=nowhere/d.json", "cannot write nowhere/d.json"),
+        ("--save_settings=./in.plf", "would overwrite in.plf"),
+        ("--save_settings=nowhere/d.json", "a folder that exists"),
     ],
 )
 def test_a_mistake_gets_one_message_and_no_output(flags, message, capsys):

@@ -1,9 +1,14 @@
-"""`tune` and `tuning_table`, run as their users run them."""
+"""`tune` and the study of tuning, run as their users run them."""
+
+import errno
+import re
+from pathlib import Path
 
 import pytest
+from matplotlib.figure import Figure
 
 import semiring as sr
-from experiments import tune
+from experiments import decode, tune
 from experiments.benchmarks import risk_gradient
 from experiments.studies import tuning as tuning_table
 from experiments.support import runtime
@@ -49,6 +54,43 @@ def test_each_method_learns_the_references(options, capsys, folder):
     assert list(weights) == ["lm", "tm", "unused", "cost"]
     assert [f.scores(weights).argmax() for f in sr.read_forests("dev.nbest")] == [1, 1]
     assert len(list(folder.glob("plot.*"))) == options.count("--plot")
+
+
+def test_the_manuals_example(capsys):
+    page = (Path(__file__).parents[2] / "docs/tuning.md").read_text("utf-8")
+    session = re.search(r"(?s)```console\n(.*?)```", page)[1].replace("\\\n", "")
+    steps = re.findall(r"(?ms)^\$ ([^\n]*)\n(.*?)(?=^\$|\Z)", session)
+    for command, text in steps:
+        program, name, *arguments = command.split()
+        if program == "cat":
+            Path(arguments[0]).write_text(text.removesuffix("END\n"))
+        else:
+            {"tune": tune, "decode": decode}[name].main(arguments)
+            assert capsys.readouterr().out == text
+    assert len(steps) == 5
+
+
+@pytest.mark.parametrize("options", ["--method=mert", "--method=perceptron --word_reward=0"])
+def test_integer_labels_and_a_silent_utterance(options, folder, capsys):
+    (folder / "dev.lat").write_text("u1\n0 1 1 1,0\n0 1 2 0,.99\n1\n\nu2\n0 1 0 0,0\n1\n")
+    (folder / "words.txt").write_text("<eps> 0\nyes 1\nno 2\n")
+    (folder / "text").write_text("u2\nu1 yes\n")
+    files = ["--forests=dev.lat", "--symbols=words.txt", "--references=text", "--output=w"]
+    tune.main([*files, "--metric=wer", "--precision=0.8", "--ratio=0.7", *options.split()])
+    assert capsys.readouterr().out == "WER on the tuning set: 100.00 before, 0.00 after\n"
+
+
+def test_a_full_disk_leaves_no_part_of_a_plot(folder, monkeypatch):
+    def savefig(_, stream, **options):
+        stream.write(b"<svg")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", savefig)
+    monkeypatch.setattr("semiring.training.plots.plot_line_search", lambda *_: Figure())
+    with pytest.raises(SystemExit, match=r"plot\.svg: No space left"):
+        tune.main([*FILES, "--loss_feature=cost", "--method=mert", "--plot=plot.svg"])
+    assert not list(folder.glob("*plot*"))
+    assert read_weights("tuned.weights")
 
 
 def test_a_feature_can_be_the_loss(capsys):

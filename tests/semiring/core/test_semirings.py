@@ -265,3 +265,18 @@ def test_k_best_products_keep_every_pair_that_matters():
 def test_mistakes_are_named(weights, message):
     with pytest.raises(sr.InputError, match=message):
         sr.inside(sr.Hypergraph.from_edges([0, 0], [[], []]), weights)
+
+
+def test_a_newcomers_mistakes_are_named():
+    with pytest.raises(TypeError, match="declare its fields"):
+
+        class Constructed(sr.Semiring):
+            def __init__(self, value):
+                self.value = value
+
+    class ScalarZero(sr.Real):
+        def zeros_like(self):
+            return ScalarZero(0.0)
+
+    with pytest.raises(sr.InputError, match=r"ScalarZero.zeros_like\(\) must keep the shape"):
+        sr.inside(sr.Hypergraph.from_edges([0], [[]]), ScalarZero(np.ones(1)))

@@ -9,8 +9,8 @@ import pytest
 
 import semiring as sr
 from semiring.decoding.decoder import METHODS
-from semiring.decoding.metrics import WORD_ERROR_RATE
 from semiring.forests.examples import cat_on_the_mat
+from semiring.training.metrics import WORD_ERROR_RATE
 from tests.semiring.forests.strings import (
     CASES,
     case,

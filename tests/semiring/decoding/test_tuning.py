@@ -5,7 +5,7 @@ import pytest
 from nltk import edit_distance
 
 import semiring as sr
-from semiring.decoding.metrics import BLEU, WORD_ERROR_RATE
+from semiring.training.metrics import BLEU, WORD_ERROR_RATE
 
 
 def corpus(options):

@@ -1,4 +1,4 @@
-"""What a decoder can be tuned for: a score of statistics that add up over sentences."""
+"""What weights and decoders are tuned for: a score of statistics that add up over sentences."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -13,7 +13,9 @@ from semiring.forests.yields import Sentence, Words, as_words
 
 
 class Metric(NamedTuple):
-    """A corpus-level measure. Any other, such as iBLEU, needs only these fields.
+    """A measure of a corpus, from statistics that add up over its sentences.
+
+    `BLEU` and `WORD_ERROR_RATE` are ready made. Any other, such as iBLEU, needs only these fields.
 
     Attributes:
       name: for reports.

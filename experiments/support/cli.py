@@ -1,14 +1,23 @@
 """What every command shares: flag parsing, logging, and errors without tracebacks."""
 
+import _thread
+import atexit
+import contextlib
 import io
 import logging
 import os
+import signal
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from absl import flags
 
+from experiments.support import usage
 from semiring.files import InputError
+
+LOGGERS = ("experiments", "lbow_jax", "semiring", "__main__")
 
 
 def run(
@@ -19,39 +28,118 @@ def run(
 ) -> None:
     """Parses `argv` (default: the command line) into `flag_values`, then calls `command`."""
     arguments = list(sys.argv[1:] if argv is None else argv)
-    if {"-h", "--help"} & set(arguments):
-        print(f"{description}\nFlags:")
-        print(flag_values.get_help().partition(":\n")[2])
-        return
-    _log_to_standard_error()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # Like the input, whatever the locale.
     try:
-        flag_values.unparse_flags()
+        with _interruptible():
+            if isinstance(sys.stdout, io.TextIOWrapper):
+                sys.stdout.reconfigure(encoding="utf-8")  # Like the input, whatever the locale.
+            if {"-h", "--help"} & set(arguments):
+                print(usage.format_help(description or "", flag_values))
+            else:
+                _log_to_standard_error()
+                _parse(flag_values, arguments)
+                command()
+            sys.stdout.flush()
+    except (Exception, KeyboardInterrupt) as error:
+        if (ending := explain(error)) is None:
+            raise
+        _settle_output()
+        message, status = ending
+        if status == 1:
+            sys.exit(message)
+        if message:
+            print(message, file=sys.stderr)
+        sys.exit(status)
+
+
+def explain(error: BaseException) -> tuple[str, int] | None:
+    """The message and exit status for an error, or None if it is a fault of the program."""
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted", 130
+    if isinstance(error, BrokenPipeError):
+        return "", 141
+    if isinstance(error, flags.Error):
+        return f"error: {error}\nSee --help for the flags.", 1
+    if isinstance(error, InputError):
+        return f"error: {error}", 1
+    if isinstance(error, OSError):
+        place = f"{error.filename}: " if error.filename else ""
+        return f"error: {place}{error.strerror or error}", 1
+    # XLA's errors differ in their text alone.
+    text = str(error).partition("\n")[0]
+    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in text or "Out of memory" in text:
+        detail = f" ({text})" if text else ""
+        return f"error: out of memory{detail}. Try a smaller batch, model, search or input.", 1
+    return None
+
+
+def _parse(flag_values: flags.FlagValues, arguments: Sequence[str]) -> None:
+    flag_values.unparse_flags()
+    try:
         stray = flag_values(["lbow", *arguments])[1:]
-        if stray:
-            raise flags.Error(f"unexpected argument {stray[0]!r}: write flags as --name=value")
-        command()
+    except flags.IllegalFlagValueError as error:
+        required = (name for name in flag_values if usage.is_required(flag_values[name]))
+        if missing := [f"--{name}" for name in required if f"--{name}=None" in str(error)]:
+            raise flags.Error(f"{' and '.join(missing)} must be given") from None
+        raise
+    if stray:
+        raise flags.Error(f"unexpected argument {stray[0]!r}: write flags as --name=value")
+
+
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """Has Ctrl-C end the block with `KeyboardInterrupt`, wherever it lands.
+
+    An extension module that is being imported turns it into another error. A finaliser, or the
+    callback that JAX gives the garbage collector, prints it and goes on.
+    """
+    usual_handler, usual_hook = signal.getsignal(signal.SIGINT), sys.unraisablehook
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or usual_handler is not signal.default_int_handler:
+        yield
+        return
+    interrupted = False
+
+    def interrupt(*_: Any) -> None:
+        nonlocal interrupted
+        interrupted = True
+        raise KeyboardInterrupt
+
+    def again() -> None:
+        if signal.getsignal(signal.SIGINT) is interrupt:
+            _thread.interrupt_main()
+
+    def on_unraisable(event: Any) -> None:
+        if event.exc_type is KeyboardInterrupt:
+            threading.Timer(0.02, again).start()
+        elif not interrupted:
+            usual_hook(event)
+
+    signal.signal(signal.SIGINT, interrupt)
+    sys.unraisablehook = on_unraisable
+    try:
+        yield
+    except Exception:
+        if not interrupted:
+            raise
+    finally:
+        sys.unraisablehook = usual_hook
+        signal.signal(signal.SIGINT, usual_handler)
+        # It runs before the libraries' exit handlers, in which Ctrl-C would print a traceback.
+        atexit.register(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    if interrupted:
+        raise KeyboardInterrupt
+
+
+def _settle_output() -> None:
+    """Python flushes standard output on exit, and would complain there if it cannot."""
+    try:
         sys.stdout.flush()
-    except flags.Error as error:
-        sys.exit(f"error: {error}\nSee --help for the flags.")
-    except InputError as error:
-        sys.exit(f"error: {error}")
-    except BrokenPipeError:
-        # Python flushes standard output again on exit, which would raise once more.
+    except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
-    except OSError as error:
-        sys.exit(
-            f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}"
-        )
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        sys.exit(130)
 
 
 def _log_to_standard_error() -> None:
-    for package in ("experiments", "lbow_jax", "semiring", "__main__"):
+    for package in LOGGERS:
         logger = logging.getLogger(package)
         logger.handlers = [logging.StreamHandler()]
         logger.setLevel(logging.INFO)

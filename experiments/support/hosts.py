@@ -6,27 +6,29 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from absl import flags
 
+from experiments.support import cli, usage
 from semiring.files import InputError
 
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
-_GRACE_SECONDS = (
-    1  # JAX aborts the others once process 0 has gone, and they have messages to print.
-)
+# JAX aborts the others once process 0 has gone, and they have messages to print.
+_GRACE_SECONDS = 1
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
+    place: dict[str, Any] = {"flag_values": flag_values, "module_name": usage.heading("Hosts")}
     flags.DEFINE_bool(
         "distributed",
         False,
         "Span the hosts of a Slurm, Open MPI, Kubernetes or TPU job. Elsewhere, see --coordinator.",
-        flag_values,
+        **place,
     )
-    flags.DEFINE_string("coordinator", None, "HOST:PORT, a free port of process 0.", flag_values)
-    flags.DEFINE_integer("num_processes", None, "Processes in all.", 1, flag_values=flag_values)
-    flags.DEFINE_integer("process_id", None, "This one's, from 0.", 0, flag_values=flag_values)
+    flags.DEFINE_string("coordinator", None, "HOST:PORT, a free port of process 0.", **place)
+    flags.DEFINE_integer("num_processes", None, "Processes in all.", 1, **place)
+    flags.DEFINE_integer("process_id", None, "This one's number, from 0.", 0, **place)
 
 
 @contextlib.contextmanager
@@ -53,16 +55,16 @@ def joined(flag_values: flags.FlagValues) -> Iterator[None]:
             "--coordinator, --num_processes and --process_id."
         ) from None
     if jax.process_index():
-        for package in ("experiments", "lbow_jax", "__main__"):
+        for package in cli.LOGGERS:
             logging.getLogger(package).setLevel(logging.WARNING)
     try:
         yield
-    except InputError as error:
-        _leave(f"error: {error}", 1)
-    except (RuntimeError, ValueError) as error:  # How XLA reports a failed collective.
-        _leave(f"error: {error}\nIf a process was lost, start all again: the run resumes.", 1)
-    except KeyboardInterrupt:
-        _leave("interrupted", 130)
+    except (Exception, KeyboardInterrupt) as error:
+        if ending := cli.explain(error):
+            _leave(*ending)
+        if isinstance(error, RuntimeError | ValueError):  # How XLA reports a failed collective.
+            _leave(f"error: {error}\nIf a process was lost, start all again: the run resumes.", 1)
+        raise
 
 
 def _leave(message: str, status: int) -> None:

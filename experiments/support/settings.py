@@ -7,11 +7,26 @@ from typing import Any
 
 from absl import flags
 
+from experiments.support import usage
 from lbow_jax.config import PRESETS, SECTIONS, DataConfig, DatasetSettings, Settings
 
 _FROM_PRESET = {
     *(name for preset in PRESETS.values() for name in preset),
     *(field.name for field in dataclasses.fields(DatasetSettings)),
+}
+_DEFINE: dict[Any, Any] = {
+    bool: flags.DEFINE_bool,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+}
+_TITLES = {
+    "DataConfig": "Data",
+    "ModelConfig": "Network",
+    "TrainConfig": "Training",
+    "RunConfig": "Length and checkpoints, which may change on resuming",
+    "RiskConfig": "With --objective=risk",
+    "SearchConfig": "Search",
 }
 
 
@@ -22,6 +37,8 @@ def define_flags(
     without: Collection[str] = (),
 ) -> None:
     """A flag shows no default if a preset decides it, or if `defaults` maps it to None."""
+    title = _TITLES.get(section.__name__, "Settings")
+    place: dict[str, Any] = {"flag_values": flag_values, "module_name": usage.heading(title)}
     for field in dataclasses.fields(section):
         if field.name in without:
             continue
@@ -29,15 +46,9 @@ def define_flags(
         default = (defaults or {}).get(field.name, default)
         description, choices = field.metadata["help"], list(field.metadata["choices"])
         if choices:
-            flags.DEFINE_enum(field.name, default, choices, description, flag_values)
+            flags.DEFINE_enum(field.name, default, choices, description, **place)
         else:
-            kinds: dict[Any, Any] = {
-                bool: flags.DEFINE_bool,
-                int: flags.DEFINE_integer,
-                float: flags.DEFINE_float,
-                str: flags.DEFINE_string,
-            }
-            kinds[field.type](field.name, default, description, flag_values=flag_values)
+            _DEFINE[field.type](field.name, default, description, **place)
 
 
 def given(section: type[Settings], flag_values: flags.FlagValues) -> dict[str, Any]:

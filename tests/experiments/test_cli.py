@@ -1,0 +1,105 @@
+"""Help, and the ways in which any command ends."""
+
+import gc
+import importlib
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import jax.numpy as jnp
+import pytest
+from absl import flags
+
+from experiments import train
+from experiments.__main__ import COMMANDS
+from experiments.support import cli
+from tests.experiments.commands import ROOT
+
+
+def run(command):
+    with pytest.raises(SystemExit) as ending:
+        cli.run(command, flags.FlagValues(), "", [])
+    return ending.value.code
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_shows_an_example_and_the_commands_own_flags(name, capsys, monkeypatch):
+    command = importlib.import_module(f"experiments.{name}")
+    command.main(["--help"])
+    description, _, table = capsys.readouterr().out.partition("\nFlags")
+    assert f"python -m experiments.{name} " in description
+    labels = [line.split()[0] for line in table.splitlines() if line.startswith("  --")]
+    listed = [label[2:].removeprefix("[no]").partition("=")[0] for label in labels]
+    assert sorted(listed) == sorted(command.FLAGS)
+    assert max(map(len, table.splitlines())) <= 100
+
+    monkeypatch.setattr(sys, "argv", ["/usr/bin/lbow", name, "--help"])
+    command.main(["--help"])
+    assert f"lbow {name} " in capsys.readouterr().out
+
+
+def test_help_gives_defaults_and_choices(capsys):
+    train.main(["-h"])
+    shown = " ".join(capsys.readouterr().out.split())
+    assert "Data: --dataset=demo The data set. One of: demo, mscoco, quora, custom." in shown
+    assert "--width=... " in shown
+
+
+def ending_of_help(output):
+    command = [sys.executable, "-m", "experiments.paraphrase", "--help"]
+    ended = subprocess.run(command, cwd=ROOT, stdout=output, stderr=subprocess.PIPE, text=True)
+    return ended.returncode, ended.stderr
+
+
+def test_a_closed_pipe_ends_quietly():
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as output:
+        assert ending_of_help(output) == (141, "")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_gets_one_message():
+    with open("/dev/full", "wb") as output:
+        assert ending_of_help(output) == (1, "error: No space left on device\n")
+
+
+@pytest.mark.parametrize("allocate", [bytearray, lambda size: jnp.zeros((2**30, size >> 32))])
+def test_running_out_of_memory_gets_one_message(allocate):
+    assert run(lambda: allocate(2**60)).startswith("error: out of memory")
+
+
+def test_a_fault_of_the_program_keeps_its_traceback():
+    with pytest.raises(ZeroDivisionError):
+        run(lambda: 1 / 0)
+
+
+def while_importing():
+    try:
+        signal.raise_signal(signal.SIGINT)
+    except KeyboardInterrupt:
+        raise ImportError("initialization failed") from None
+
+
+def while_collecting_garbage():
+    gc.callbacks.append(lambda phase, _: phase == "start" and signal.raise_signal(signal.SIGINT))
+    try:
+        gc.collect(0)
+    finally:
+        gc.callbacks.pop()
+    for _ in range(1000):
+        time.sleep(0.01)
+    pytest.fail("the interrupt was lost")
+
+
+@pytest.mark.parametrize("command", [while_importing, while_collecting_garbage])
+def test_an_interrupt_ends_the_command_wherever_it_lands(command, capsys):
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert run(command) == 130
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    assert capsys.readouterr().err == "interrupted\n"

@@ -11,7 +11,7 @@ from absl import flags
 
 from experiments.support import cli, runtime, settings
 from lbow_jax.config import DataConfig
-from semiring.files import read_lines
+from lbow_jax.data.limits import load_lines
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)
@@ -30,7 +30,7 @@ def _list_neighbours() -> None:
 
     model = Model.load(FLAGS.model_dir)
     if FLAGS.input:
-        texts = list(read_lines(FLAGS.input, encoding=FLAGS.encoding or "utf-8"))
+        texts = load_lines(FLAGS.input, FLAGS.encoding or "utf-8")
     else:
         dataset = load_dataset(settings.data_of(model.config.data, FLAGS), model.tokenizer)
         texts = [text for group in dataset.train for text in group]

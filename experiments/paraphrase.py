@@ -1,25 +1,37 @@
-"""Paraphrases sentences, one a line.
+"""Paraphrases sentences, one a line, or a column of a CSV or TSV file.
 
     echo "A man rides a bike." | python -m experiments.paraphrase --model_dir=runs/mscoco/model
+    python -m experiments.paraphrase --model_dir=runs/quora/model \\
+        --input=questions.csv --column=question --n=3 --output=augmented.csv
 
-Prints one line for each input line, with tabs between several paraphrases. The search flags
-default to what `tune_decoding` stored in the model, or else to a beam of 5.
+Prints one line for each input line, with tabs between several paraphrases; a table gains a column
+for each. The search flags default to what `tune_decoding` stored, or else to a beam of 5.
 """
 
 import dataclasses
 import json
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from absl import flags
 
-from experiments.support import cli, runtime, settings
+from experiments.support import cli, runtime, settings, usage
 from lbow_jax.config import SearchConfig
-from semiring.files import read_lines
+from lbow_jax.data.augment import Table, open_table
+from lbow_jax.data.limits import MAX_LINE_LENGTH
+from semiring.files import InputError, read_lines, write_atomically
+
+if TYPE_CHECKING:
+    from lbow_jax.results import Result
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)
 flags.DEFINE_string("input", "-", "File of sentences; - for standard input.", FLAGS)
+flags.DEFINE_string(
+    "output", "-", "A file, written once all is done; - for standard output.", FLAGS
+)
 flags.DEFINE_string("encoding", "utf-8", "Encoding of input without a byte-order mark.", FLAGS)
 flags.DEFINE_integer("n", 1, "Most paraphrases of each sentence.", 1, flag_values=FLAGS)
 flags.DEFINE_string(
@@ -37,32 +49,99 @@ flags.DEFINE_multi_string(
 flags.DEFINE_bool("allow_copy", False, "Let a sentence be its own paraphrase.", FLAGS)
 flags.DEFINE_bool("explain", False, "Show each sentence's neighbours, bag and output.", FLAGS)
 flags.DEFINE_bool("json", False, "Print one JSON object for each line.", FLAGS)
+_TABLES = usage.heading("Tables")
+flags.DEFINE_string(
+    "column",
+    None,
+    "Read the input as CSV or TSV, and paraphrase the column with this name. Without a header, "
+    "give its number, from 1.",
+    FLAGS,
+    module_name=_TABLES,
+)
+flags.DEFINE_bool(
+    "as_rows", False, "Add a row for each paraphrase, instead of a column.", FLAGS, _TABLES
+)
+flags.DEFINE_bool(
+    "escape_formulas",
+    True,
+    "Put an apostrophe before a cell that a spreadsheet would run.",
+    FLAGS,
+    _TABLES,
+)
 settings.define_flags(SearchConfig, FLAGS, dict.fromkeys(vars(SearchConfig())))
 
 
 def _paraphrase() -> None:
+    _check_table_flags()
+    if FLAGS.column is None:
+        _run(None)
+        return
+    # The header is checked before the slow imports.
+    with open_table(FLAGS.input, FLAGS.column, FLAGS.encoding) as table:
+        _run(table)
+
+
+def _run(table: Table | None) -> None:
     runtime.cache_compilations()
     from lbow_jax.controls import Controls
     from lbow_jax.paraphraser import READ_AHEAD, Paraphraser
 
     paraphraser = Paraphraser.load(FLAGS.model_dir)
-    search = paraphraser.model.search_config(settings.given(SearchConfig, FLAGS))
-    typed = FLAGS.input == "-" and sys.stdin.isatty()
-    results = paraphraser.stream(
-        read_lines(FLAGS.input, encoding=FLAGS.encoding),
-        search,
-        n=FLAGS.n,
-        allow_copy=FLAGS.allow_copy,
-        controls=Controls(FLAGS.bag, ", ".join(FLAGS.require), ", ".join(FLAGS.forbid)),
-        explain=FLAGS.explain,
-        read_ahead=1 if typed else READ_AHEAD,
+
+    def results(sentences: Iterable[str]) -> Iterator["Result"]:
+        return paraphraser.stream(
+            sentences,
+            paraphraser.model.search_config(settings.given(SearchConfig, FLAGS)),
+            n=FLAGS.n,
+            allow_copy=FLAGS.allow_copy,
+            controls=Controls(FLAGS.bag, ", ".join(FLAGS.require), ", ".join(FLAGS.forbid)),
+            explain=FLAGS.explain,
+            read_ahead=1 if FLAGS.input == "-" and sys.stdin.isatty() else READ_AHEAD,
+        )
+
+    if table is None:
+        lines = read_lines(FLAGS.input, encoding=FLAGS.encoding, max_length=MAX_LINE_LENGTH)
+        _write(map(_format, results(lines)))
+        return
+    _write(
+        table.augmented(
+            lambda sentences: (result.paraphrases for result in results(sentences)),
+            FLAGS.n,
+            as_rows=FLAGS.as_rows,
+            escape_formulas=FLAGS.escape_formulas,
+        )
     )
-    for result in results:
-        if FLAGS.json:
-            text = json.dumps(dataclasses.asdict(result), ensure_ascii=False)
-        else:
-            text = f"{result}\n" if FLAGS.explain else "\t".join(result.paraphrases)
-        print(text, flush=True)
+
+
+def _check_table_flags() -> None:
+    if FLAGS.column is not None:
+        if FLAGS.json or FLAGS.explain:
+            raise flags.Error(
+                "--column writes a table, so it goes with neither --json nor --explain"
+            )
+    elif FLAGS.as_rows:
+        raise flags.Error("--as_rows needs --column")
+    elif re.search(r"(?i)\.[ct]sv(\.gz|\.xz)?$", FLAGS.input):
+        raise InputError(
+            f"{FLAGS.input} is a table: give the sentences' column with --column=NAME, or without "
+            "a header --column=NUMBER. To paraphrase whole lines, give it on standard input."
+        )
+
+
+def _format(result: "Result") -> str:
+    if FLAGS.json:
+        return json.dumps(dataclasses.asdict(result), ensure_ascii=False) + "\n"
+    return (f"{result}\n" if FLAGS.explain else "\t".join(result.paraphrases)) + "\n"
+
+
+def _write(texts: Iterable[str]) -> None:
+    if FLAGS.output == "-":
+        for text in texts:
+            sys.stdout.buffer.write(text.encode())  # A table's line endings stay as they are.
+            sys.stdout.buffer.flush()
+        return
+    with write_atomically(FLAGS.output) as stream:
+        stream.writelines(map(str.encode, texts))
 
 
 def main(argv: Sequence[str] | None = None) -> None:

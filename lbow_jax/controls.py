@@ -1,7 +1,6 @@
 """What a user may ask of a paraphrase: another bag, and words to require or forbid."""
 
 import logging
-import math
 import numbers
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 
 from lbow_jax.config import title
 from lbow_jax.data.vocabulary import SPECIALS
-from lbow_jax.decoding.constraints import UNREACHABLE, Automaton, build_automaton
+from lbow_jax.decoding.constraints import UNREACHABLE, Automaton, Phrase, build_automaton
 from lbow_jax.decoding.generate import Scored, Tokens
 from lbow_jax.model import Model
 from semiring.files import InputError
@@ -19,6 +18,8 @@ Phrases = str | Iterable[str]
 
 _log = logging.getLogger(__name__)
 _COMMA = re.compile(r"(?<!\d),|,(?!\d{3})")  # Not that of 1,000.
+_MOST_VOTES = 1_000_000
+_MOST_TRANSITIONS = 2**21
 
 
 @dataclass(frozen=True)
@@ -110,8 +111,12 @@ class Constraints:
         self.required = _phrases(require, "require", model)
         self.forbidden = _phrases(forbid, "forbid", model)
         self._model = model
+        distinct = {word for phrase in self.required for word in phrase}
+        self._check_length(max([len(distinct), *map(len, self.required)]))
+        self._forbidden = set(map(tuple, self.forbidden))
+        self._lengths = sorted({len(phrase) for phrase in self.forbidden})
         for phrase in self.required:
-            if clash := next((other for other in self.forbidden if contains(phrase, other)), None):
+            if clash := self._first_forbidden(phrase):
                 raise InputError(f"cannot require {_quoted(phrase)} and forbid {_quoted(clash)}")
         phrases = self.required + self.forbidden
         unknown = [word for phrase in phrases for word in phrase if word not in model.vocabulary]
@@ -145,24 +150,48 @@ class Constraints:
                 f"{missing(phrase)[0]!r}{also}"
             )
         required = list(map(encode, self.required))
-        forbidden = [encode(phrase) for phrase in self.forbidden if not missing(phrase)]
-        automaton, needed = None, len({word for phrase in required for word in phrase})
-        if (required or forbidden) and needed <= config.max_length:
-            words = len(vocabulary) + config.copy_from_source * self._model.most_words
-            automaton = build_automaton(required, forbidden, words)
-            needed = int(automaton.distances[0])
-        if needed >= UNREACHABLE:
+        possible = (phrase for phrase in self._forbidden if len(phrase) <= config.max_length)
+        forbidden = sorted(encode(phrase) for phrase in possible if not missing(phrase))
+        if not (required or forbidden):
+            return None
+        _check_size(required, forbidden)
+        words = len(vocabulary) + config.copy_from_source * self._model.most_words
+        automaton = build_automaton(required, forbidden, words)
+        if automaton.distances[0] >= UNREACHABLE:
             raise InputError("no sentence has all that is required and nothing that is forbidden")
-        if needed > config.max_length:
-            raise InputError(
-                f"the required phrases take at least {needed} tokens, and this model writes at "
-                f"most {config.max_length}"
-            )
+        self._check_length(int(automaton.distances[0]))
         return automaton
 
     def hold_for(self, tokens: Tokens) -> bool:
-        return all(contains(tokens, phrase) for phrase in self.required) and not any(
-            contains(tokens, phrase) for phrase in self.forbidden
+        return all(contains(tokens, phrase) for phrase in self.required) and not (
+            self._first_forbidden(tokens)
+        )
+
+    def _first_forbidden(self, tokens: Tokens) -> Tokens | None:
+        spans = (
+            tuple(tokens[start : start + length])
+            for length in self._lengths
+            for start in range(len(tokens) - length + 1)
+        )
+        return next((span for span in spans if span in self._forbidden), None)
+
+    def _check_length(self, needed: int) -> None:
+        if needed > (most := self._model.config.model.max_length):
+            raise InputError(
+                f"the required phrases take at least {needed} tokens, and this model writes at "
+                f"most {most}"
+            )
+
+
+def _check_size(required: Sequence[Phrase], forbidden: Sequence[Phrase]) -> None:
+    """Refuses at once what would take the automaton minutes."""
+    tracked = {*required, *(phrase for phrase in forbidden if len(phrase) > 1)}
+    prefixes = 1 + sum(len(phrase) - 1 for phrase in tracked)
+    words = len({word for phrase in tracked for word in phrase})
+    if 2 ** min(len(set(required)), 20) * prefixes * words > _MOST_TRANSITIONS:
+        raise InputError(
+            f"{len(required)} required and {len(tracked) - len(set(required))} forbidden phrases "
+            "are too many to track: join required words into phrases, or drop some"
         )
 
 
@@ -177,7 +206,7 @@ def _phrases(given: Phrases, name: str, model: Model) -> list[list[str]]:
 
 
 def _strings(items: Iterable[str], name: str) -> Sequence[str]:
-    items = list(items)
+    items = list(items) if isinstance(items, Iterable) else [items]
     for item in items:
         if not isinstance(item, str):
             advice = ": write dict(plan.bag) to give votes" if name == "bag" else ""
@@ -186,8 +215,10 @@ def _strings(items: Iterable[str], name: str) -> Sequence[str]:
 
 
 def _votes(word: str, votes: float) -> float:
-    if not isinstance(votes, numbers.Real) or not 0 <= float(votes) < math.inf:
-        raise InputError(f"the votes of {word!r} must be a number from 0 up, not {votes!r}")
+    if not isinstance(votes, numbers.Real) or not 0 <= votes <= _MOST_VOTES:  # type: ignore[operator]
+        raise InputError(
+            f"the votes of {word!r} must be a number from 0 up to {_MOST_VOTES:,}, not {votes!r}"
+        )
     return float(votes)
 
 

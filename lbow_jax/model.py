@@ -1,6 +1,8 @@
 """A trained model with all that it needs to read and write text, and its folder on disk."""
 
 import dataclasses
+import functools
+import hashlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,15 +11,16 @@ from typing import Any
 
 import jax
 import numpy as np
-import regex
 
-from lbow_jax import storage
-from lbow_jax.config import Config, SearchConfig, config_from_dict
+from lbow_jax import schema, storage
+from lbow_jax.config import Config, SearchConfig
 from lbow_jax.data.bags import read_function_words
+from lbow_jax.data.limits import load_lines
 from lbow_jax.data.tokenizer import Tokenizer
 from lbow_jax.data.vocabulary import SPECIALS, Vocabulary
 from lbow_jax.models.network import Network, Params, parameter_shapes
-from semiring.files import InputError, PathLike, read_lines, write_atomically
+from semiring.decoding.decoder import Decoder
+from semiring.files import InputError, PathLike
 
 FORMAT_VERSION = 1
 _log = logging.getLogger(__name__)
@@ -36,7 +39,17 @@ class Decoding:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """`step` is the training step at which the weights were taken."""
+    """A trained network, with all that it needs to read and write text.
+
+    Attributes:
+        config: The run that trained it.
+        tokenizer: Splits text as in training.
+        vocabulary: The words that it knows.
+        params: The weights, as Flax's tree of arrays.
+        step: The training step at which they were taken.
+        function_words: The words that were kept out of target bags.
+        decoding: What `tune_decoding` chose, or else the defaults.
+    """
 
     config: Config
     tokenizer: Tokenizer
@@ -50,6 +63,7 @@ class Model:
 
     @property
     def network(self) -> Network:
+        """The Flax module that `params` belong to."""
         return Network(self.config.model, len(self.vocabulary))
 
     @property
@@ -57,8 +71,16 @@ class Model:
         """How many tokens of a sentence are read."""
         return self.config.model.max_length - 1
 
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A SHA-256 of the weights."""
+        digest = hashlib.sha256()
+        for leaf in jax.tree.leaves(self.params):
+            digest.update(np.asarray(leaf).tobytes())
+        return digest.hexdigest()
+
     def encode(self, sources: Sequence[Sequence[str]]) -> np.ndarray:
-        """The ids that the network reads."""
+        """The ids that the network reads for lists of tokens: (sources, `most_words`)."""
         copies = self.config.model.copy_from_source
         ids = self.vocabulary.encode_padded(sources, self.most_words, extended=copies)
         return self.vocabulary.localise(ids, ids) if copies else ids
@@ -71,50 +93,51 @@ class Model:
 
     def save_decoding(self, folder: PathLike) -> None:
         """Stores the tuned settings alone. They hold until the folder gets other weights."""
-        stored = {"format_version": FORMAT_VERSION, "step": self.step}
-        storage.write_json(_locate(folder) / _DECODING, stored | dataclasses.asdict(self.decoding))
+        storage.write_json(_locate(folder) / _DECODING, self._stored_decoding())
 
     def save(self, folder: PathLike) -> None:
-        """Each file is replaced whole, and the one that marks a model is written last."""
-        folder = Path(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        with write_atomically(folder / _VOCABULARY) as stream:
-            stream.write("".join(f"{word}\n" for word in self.vocabulary.spellings).encode())
-        metadata = {"step": self.step, "vocabulary": self.vocabulary.fingerprint}
-        storage.write_tensors(folder / _WEIGHTS, self.params, metadata)
+        """Writes the model's folder. If that fails, a model that was there stays as it was."""
+        version = {"format_version": FORMAT_VERSION}
+        notes = {"step": self.step, "vocabulary": self.vocabulary.fingerprint}
+        files = {
+            _VOCABULARY: "".join(f"{word}\n" for word in self.vocabulary.spellings).encode(),
+            _WEIGHTS: storage.tensor_bytes(self.params, version | notes),
+        }
+        if self.decoding != Decoding():
+            files[_DECODING] = storage.json_bytes(self._stored_decoding())
         description = {
-            "format_version": FORMAT_VERSION,
             "config": dataclasses.asdict(self.config),
             "tokenizer": dataclasses.asdict(self.tokenizer),
             "function_words": sorted(self.function_words),
         }
-        storage.write_json(folder / _CONFIG, description)
-        if self.decoding != Decoding():
-            self.save_decoding(folder)
+        files[_CONFIG] = storage.json_bytes(version | description)  # It marks a model, so is last.
+        storage.write_together(Path(folder).expanduser(), files)
 
     @classmethod
     def load(cls, folder: PathLike) -> "Model":
+        """Reads a model's folder, or the work directory that holds it.
+
+        A file that is damaged, does not fit the others or has a newer format is an `InputError`.
+        """
         folder = _locate(folder)
-        description = storage.read_json(folder / _CONFIG)
-        storage.check_version(folder / _CONFIG, description.get("format_version"), FORMAT_VERSION)
-        try:
-            config = config_from_dict(description["config"])
-            tokenizer = Tokenizer(**description["tokenizer"])
-            tokenizer.split("probe")
-            stored = description.get("function_words")
-            function_words = read_function_words("", tokenizer) if stored is None else {*stored}
-        except (KeyError, TypeError, InputError, regex.error) as error:
-            raise InputError(f"{folder / _CONFIG} is damaged: {error!r}") from None
-        vocabulary = Vocabulary(list(read_lines(folder / _VOCABULARY))[len(SPECIALS) :])
-        arrays, metadata = storage.read_tensors(folder / _WEIGHTS)
-        if metadata.get("vocabulary") != vocabulary.fingerprint:
+        config, tokenizer, function_words = _read_description(folder / _CONFIG)
+        vocabulary = Vocabulary(load_lines(folder / _VOCABULARY)[len(SPECIALS) :])
+        arrays, notes = storage.read_tensors(folder / _WEIGHTS)
+        schema.check_version(folder / _WEIGHTS, notes.get("format_version", 1), FORMAT_VERSION)
+        with schema.blaming(folder / _WEIGHTS):
+            schema.check(notes, {"step": int, "vocabulary": str})
+        if notes["vocabulary"] != vocabulary.fingerprint:
             raise InputError(
                 f"{folder / _VOCABULARY} is not the vocabulary that {_WEIGHTS} was trained with"
             )
         template = parameter_shapes(Network(config.model, len(vocabulary)))
         params = jax.device_put(storage.fill_tree(template, arrays, folder / _WEIGHTS))
-        step, decoding = metadata["step"], _read_decoding(folder / _DECODING, metadata["step"])
-        return cls(config, tokenizer, vocabulary, params, step, frozenset(function_words), decoding)
+        model = cls(config, tokenizer, vocabulary, params, notes["step"], function_words)
+        return dataclasses.replace(model, decoding=_read_decoding(folder / _DECODING, model))
+
+    def _stored_decoding(self) -> dict[str, Any]:
+        notes = {"format_version": FORMAT_VERSION, "step": self.step, "weights": self.fingerprint}
+        return notes | dataclasses.asdict(self.decoding)
 
 
 def _locate(folder: PathLike) -> Path:
@@ -126,16 +149,32 @@ def _locate(folder: PathLike) -> Path:
     return folder
 
 
-def _read_decoding(path: Path, step: int) -> Decoding:
+def _read_description(path: Path) -> tuple[Config, Tokenizer, frozenset[str]]:
+    stored = storage.read_json(path, FORMAT_VERSION)
+    with schema.blaming(path):
+        schema.check(stored, {"tokenizer": {"pattern": str}, "function_words?": [str]})
+        config, tokenizer = schema.read_config(stored), Tokenizer(stored["tokenizer"]["pattern"])
+    words = stored.get("function_words")
+    return (
+        config,
+        tokenizer,
+        frozenset(read_function_words("", tokenizer) if words is None else words),
+    )
+
+
+def _read_decoding(path: Path, model: Model) -> Decoding:
     if not path.exists():
         return Decoding()
-    stored = storage.read_json(path)
-    storage.check_version(path, stored.get("format_version"), FORMAT_VERSION)
-    if stored.get("step") != step:
+    stored = storage.read_json(path, FORMAT_VERSION)
+    with schema.blaming(path):
+        schema.check(stored, {"step": int, "default": str, "searches": dict, "rules": {str: dict}})
+        for name, settings in stored["searches"].items():
+            schema.check_settings(settings, SearchConfig, f"/searches/{name}")
+        for rule in stored["rules"].values():
+            Decoder.from_dict(rule)
+        searches = {name: SearchConfig(**own) for name, own in stored["searches"].items()}
+        decoding = Decoding(SearchConfig(stored["default"]).decoder, searches, stored["rules"])
+    if stored["step"] != model.step or stored.get("weights") not in (None, model.fingerprint):
         _log.warning("%s was tuned for other weights and is not used: tune again", path)
         return Decoding()
-    try:
-        searches = {name: SearchConfig(**own) for name, own in stored["searches"].items()}
-        return Decoding(SearchConfig(stored["default"]).decoder, searches, dict(stored["rules"]))
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged: {error!r}") from None
+    return decoding

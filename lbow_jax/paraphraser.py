@@ -2,13 +2,16 @@
 
 import dataclasses
 import itertools
+import numbers
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from lbow_jax.config import CONSENSUS, SearchConfig, title
 from lbow_jax.controls import BagEdit, BagSpec, Constraints, Controls, Phrases
 from lbow_jax.data.tokenizer import detokenize, ends_sentence, is_word
 from lbow_jax.decoding import consensus, generate
+from lbow_jax.decoding.constraints import Automaton
 from lbow_jax.decoding.generate import Generated, Request, Scored, Tokens
 from lbow_jax.model import Model
 from lbow_jax.results import Coverage, Plan, Result, shown
@@ -19,9 +22,14 @@ READ_AHEAD = 8 * generate.BATCH_SIZE
 
 _WIDEST_SEARCH = 256
 _MOST_DRAWS = 32
-_ONE_EACH = "controls must be one Controls, or have one for each sentence"
+_ABSENT = object()
 # Required words split the beam into one part for each number of words still to place.
 _NARROWEST_CONSTRAINED = 10
+
+
+class _Checked(NamedTuple):
+    edit: BagEdit | None
+    constraints: Constraints
 
 
 @dataclass
@@ -32,6 +40,7 @@ class _Job:
     source: list[str]
     edit: BagEdit | None
     constraints: Constraints
+    automaton: Automaton | None
     bag: Scored | None = None
     absent: list[str] = field(default_factory=list)
     plan: Plan | None = None
@@ -39,9 +48,12 @@ class _Job:
 
 
 class Paraphraser:
-    """A trained model, ready to use.
+    """A trained model, ready to paraphrase sentences.
 
     A sentence gives the same result for the same settings, whatever else is in its batch.
+
+    Attributes:
+        model: The weights, vocabulary and settings.
     """
 
     def __init__(self, model: Model) -> None:
@@ -49,7 +61,7 @@ class Paraphraser:
 
     @classmethod
     def load(cls, folder: PathLike) -> "Paraphraser":
-        """Opens the `model/` folder of a training run."""
+        """Opens the `model/` folder of a training run, or the work directory that holds it."""
         return cls(Model.load(folder))
 
     def paraphrase(
@@ -97,26 +109,34 @@ class Paraphraser:
         """Like `paraphrase`, but lazy and in more detail.
 
         `controls` holds for all sentences, or has an item for each. `explain` adds each sentence's
-        plan and each paraphrase's bag.
+        plan and each paraphrase's bag. `search` defaults to the model's tuned settings, and
+        `model.search_config` changes some of them. `read_ahead` sentences are taken at a time.
         """
         if isinstance(sentences, str):
             raise InputError("expected a list of sentences, not one string: write [sentence]")
-        if n < 1 or read_ahead < 1:
-            raise InputError(f"{'n' if n < 1 else 'read_ahead'} must be at least 1")
+        for name, count in (("n", n), ("read_ahead", read_ahead)):
+            if not isinstance(count, numbers.Integral) or count < 1:
+                raise InputError(f"{name} must be at least 1 and whole, not {count!r}")
         if explain and not self.model.config.model.architecture.needs_bag:
             self._check_plans()
         search = search or self.model.search_config({})
-        coverage, remaining = Coverage(), self._jobs(sentences, controls)
-        while jobs := list(itertools.islice(remaining, read_ahead)):
-            self._plan(jobs, search.seed, explain)
-            for requires in (False, True):
-                alike = [job for job in jobs if bool(job.constraints.required) == requires]
-                self._find(alike, _constrained(search) if requires else search, n, allow_copy)
-            for job in jobs:
-                result = self._result(job, explain)
-                coverage.add(result, job.absent)
-                yield result
-        coverage.warn()
+        remaining = self._jobs(sentences, controls)
+
+        # Apart from the checks above, which are made at once.
+        def results() -> Iterator[Result]:
+            coverage = Coverage()
+            while jobs := list(itertools.islice(remaining, read_ahead)):
+                self._plan(jobs, search.seed, explain)
+                for requires in (False, True):
+                    alike = [job for job in jobs if bool(job.constraints.required) == requires]
+                    self._find(alike, _constrained(search) if requires else search, n, allow_copy)
+                for job in jobs:
+                    result = self._result(job, explain)
+                    coverage.add(result, job.absent)
+                    yield result
+            coverage.warn()
+
+        return results()
 
     def plan(self, sentence: str, *, seed: int = SearchConfig.seed) -> Plan:
         """Each word's neighbours, and the first bag that `paraphrase` uses with the same seed."""
@@ -139,7 +159,7 @@ class Paraphraser:
 
     def _split(self, sentence: str) -> list[str]:
         if not isinstance(sentence, str):
-            raise InputError(f"a sentence must be a string, not {sentence!r}")
+            raise InputError(f"a sentence must be a string, not {sentence!r:.40}")
         return self.model.tokenizer.split(sentence)
 
     def _jobs(
@@ -147,21 +167,25 @@ class Paraphraser:
     ) -> Iterator[_Job]:
         if controls is None or isinstance(controls, Controls):
             checked = self._check(controls or Controls())
-            yield from (_Job(text, self._split(text), *checked) for text in sentences)
-            return
-        remaining = iter(controls)
-        for number, text in enumerate(sentences, 1):
-            if not isinstance(own := next(remaining, None), Controls):
-                raise InputError(_ONE_EACH)
-            try:
-                job = _Job(text, self._split(text), *self._check(own))
-            except InputError as error:
-                raise InputError(f"sentence {number}: {error}") from None
-            yield job
-        if next(remaining, None) is not None:
-            raise InputError(_ONE_EACH)
+            return (self._job(number, text, checked) for number, text in enumerate(sentences, 1))
+        pairs = itertools.zip_longest(sentences, controls, fillvalue=_ABSENT)
+        return (self._job(number, *pair) for number, pair in enumerate(pairs, 1))
 
-    def _check(self, controls: Controls) -> tuple[BagEdit | None, Constraints]:
+    def _job(self, number: int, text: Any, controls: Any) -> _Job:
+        """`controls` is a `Controls`, or what `_check` has made of one."""
+        if text is _ABSENT or not isinstance(controls, Controls | _Checked):
+            raise InputError("controls must be one Controls, or have one for each sentence")
+        try:
+            edit, constraints = (
+                self._check(controls) if isinstance(controls, Controls) else controls
+            )
+            source = self._split(text)
+            automaton = constraints.automaton_for(source) if _wording(source) else None
+        except InputError as error:
+            raise InputError(f"sentence {number}: {error}") from None
+        return _Job(text, source, edit, constraints, automaton)
+
+    def _check(self, controls: Controls) -> _Checked:
         config = self.model.config.model
         if controls.bag is None and config.architecture.needs_bag:
             raise InputError(
@@ -169,7 +193,7 @@ class Paraphraser:
                 "with --bag"
             )
         edit = None if controls.bag is None else BagEdit(controls.bag, self.model)
-        return edit, Constraints(controls.require, controls.forbid, self.model)
+        return _Checked(edit, Constraints(controls.require, controls.forbid, self.model))
 
     def _plan(self, jobs: Sequence[_Job], seed: int, explain: bool) -> None:
         """Gives the jobs their plans, if wanted, and their edited bags."""
@@ -198,7 +222,7 @@ class Paraphraser:
             (wider, min(2 * max(search.width, most) + 4, _WIDEST_SEARCH), 1, n),
         ):
             wanting = [
-                (job, Request(job.source, draw, job.bag, job.constraints.automaton_for(job.source)))
+                (job, Request(job.source, draw, job.bag, job.automaton))
                 for job in jobs
                 if len(job.found) < n and _wording(job.source)
                 for draw in range(draws if job.bag is None else 1)

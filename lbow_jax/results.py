@@ -50,15 +50,25 @@ def listing(words: Scored) -> str:
 
 @dataclass(frozen=True)
 class Result:
-    """A sentence's paraphrases, and what the model could not read of it."""
+    """A sentence's paraphrases, and what the model could not read of it.
+
+    Attributes:
+        source: The sentence, as it was given.
+        paraphrases: Ordinary text. There may be fewer than were asked for, or none.
+        tokens: How many tokens were read.
+        unknown: Those of them that are not in the vocabulary.
+        shortened: Whether there were more, past the model's length limit.
+        plan: With `explain`, the neighbours and the first bag.
+        bags: With `explain`, the bag behind each paraphrase.
+    """
 
     source: str
     paraphrases: list[str]
-    tokens: int  # How many tokens were read.
-    unknown: list[str]  # Those of them that are not in the vocabulary.
-    shortened: bool  # Whether there were more, past the model's length limit.
+    tokens: int
+    unknown: list[str]
+    shortened: bool
     plan: Plan | None = None
-    bags: list[Scored] | None = None  # The bag behind each paraphrase.
+    bags: list[Scored] | None = None
 
     def __str__(self) -> str:
         lines = [f"source: {self.source}", *([str(self.plan)] if self.plan else [])]
@@ -91,7 +101,7 @@ class Coverage:
         self.shortened += result.shortened
         self.unanswered += bool(result.source.strip()) and not result.paraphrases
         if len(self.first_unknown) < 5:
-            self.first_unknown |= dict.fromkeys(result.unknown[:5])
+            self.first_unknown |= dict.fromkeys(token[:30] for token in result.unknown[:5])
         if result.shortened and len(self.first_shortened) < 5:
             self.first_shortened.append(self.sentences)
 
@@ -104,7 +114,7 @@ class Coverage:
             )
         if self.shortened:
             _log.warning(
-                "%d input(s) were over the model's length limit and shortened, first on line(s) %s",
+                "%d input(s) were over the model's length limit and shortened, such as number %s",
                 *(self.shortened, ", ".join(map(str, self.first_shortened))),
             )
         for word, count in self.unedited.most_common(5):

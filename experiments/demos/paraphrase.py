@@ -1,6 +1,8 @@
 """Shows the neighbours, bag and paraphrases of a few sentences that a model never trained on.
 
-python -m experiments.demos.paraphrase --model_dir=runs/quickstart/model
+    python -m experiments.demos.paraphrase --model_dir=runs/quickstart/model
+
+They are the first test sentences of its data that fit its length limit.
 """
 
 from collections.abc import Sequence
@@ -19,12 +21,9 @@ def _show() -> None:
     from lbow_jax.paraphraser import Paraphraser
 
     paraphraser = Paraphraser.load(FLAGS.model_dir)
-    unseen = [group[0] for group in load_dataset(paraphraser.model.config.data).test]
-    fitting = [
-        s
-        for s in unseen
-        if len(paraphraser.model.tokenizer.split(s)) <= paraphraser.model.most_words
-    ]
+    model = paraphraser.model
+    unseen = (group[0] for group in load_dataset(model.config.data, model.tokenizer).test)
+    fitting = [text for text in unseen if len(model.tokenizer.split(text)) <= model.most_words]
     for result in paraphraser.stream(fitting[:3], n=2, explain=True):
         print(f"\n{result}")
 

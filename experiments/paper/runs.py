@@ -12,13 +12,12 @@ import jax
 
 from experiments.paper.rows import COPY, LATENT, ROWS, WIDENED
 from experiments.paper.tables import Run, copy_run
-from lbow_jax import storage
 from lbow_jax.config import Config, ModelConfig, make_config
 from lbow_jax.evaluation.evaluator import Evaluator
 from lbow_jax.models.network import Network, count_parameters
 from lbow_jax.training.loop import OutOfTimeError, build_vocabulary, train
-from lbow_jax.training.outcome import read_outputs
-from lbow_jax.training.workdir import METRICS, BusyError, is_finished
+from lbow_jax.training.outcome import read_metrics, read_outputs
+from lbow_jax.training.workdir import BusyError, is_finished
 
 _log = logging.getLogger(__name__)
 
@@ -53,8 +52,10 @@ def run_rows(
 
 
 def _run(config: Config, workdir: Path, evaluator: Evaluator, deadline: float | None) -> Run | None:
-    if is_finished(workdir, config, evaluator.dataset.fingerprint):
-        return Run(storage.read_json(workdir / METRICS), read_outputs(workdir))
+    if is_finished(workdir, config, evaluator.dataset.fingerprint) and (
+        stored := read_metrics(workdir)
+    ):
+        return Run(stored, read_outputs(workdir))
     if deadline is not None and time.monotonic() > deadline:
         return None
     _log.info("== %s", workdir)

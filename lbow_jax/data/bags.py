@@ -1,23 +1,29 @@
 """The content words of sentences, as the bags that models learn from and are scored against."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from lbow_jax.data.limits import load_lines
 from lbow_jax.data.tokenizer import Tokenizer, is_word
 from lbow_jax.data.vocabulary import PAD, SPECIALS, Vocabulary
-from semiring.files import read_lines
+
+_ENTRY = re.compile(r'[^\s,;|"]+')
 
 
 def read_function_words(path: str, tokenizer: Tokenizer, encoding: str = "utf-8") -> frozenset[str]:
-    """The words of a file, however they are separated; the English list if `path` is empty."""
-    lines = read_lines(path or Path(__file__).with_name("function_words.txt"), encoding=encoding)
+    """The words of a file, however they are separated; the English list if `path` is empty.
+
+    A line that starts with # is a comment.
+    """
+    lines = load_lines(path or Path(__file__).with_name("function_words.txt"), encoding)
+    text = " ".join(line for line in lines if not line.lstrip().startswith("#"))
+    entries = _ENTRY.findall(text.lower().replace("’", "'"))
     # The tokeniser finds a clitic such as 's only after a word, so entries also count whole.
-    return frozenset(
-        word for line in lines for word in (*line.lower().split(), *tokenizer.tokenize(line))
-    )
+    return frozenset(word for entry in entries for word in (entry, *tokenizer.tokenize(entry)))
 
 
 def content_mask(vocabulary: Vocabulary, function_words: Collection[str]) -> list[bool]:

@@ -1,14 +1,16 @@
 """MSCOCO 2017 captions (Lin et al. 2014), from the official JSON files or their zip archive."""
 
-import json
+import lzma
 import zipfile
 import zlib
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 from lbow_jax.data import download
 from lbow_jax.data.groups import Group, keep_groups
-from semiring.files import InputError, read_lines
+from lbow_jax.data.limits import check_size, load_json, parse_json
+from semiring.files import InputError
 
 ARCHIVE = download.Download(
     "http://images.cocodataset.org/annotations/annotations_trainval2017.zip",
@@ -16,33 +18,36 @@ ARCHIVE = download.Download(
     "LBOW_MSCOCO_URL",
 )
 TRAIN, VALIDATION = "captions_train2017.json", "captions_val2017.json"
+# zipfile passes on the errors of its decompressors, and has RuntimeError for what it cannot unpack.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+    *(EOFError, KeyError, OSError, OverflowError, RuntimeError, ValueError),
+)
 
 
 def read_captions(folder: Path, name: str) -> list[Group]:
     """One group for each image, with the captions in the order of the file."""
     path = download.find(folder, [name, f"annotations/{name}"])
     if path:
-        return _parse("\n".join(read_lines(path)), str(path))
+        return _groups(load_json(path), str(path))
     archive = folder / ARCHIVE.name
     if not archive.is_file():
         download.fetch(ARCHIVE, folder, f"its {TRAIN} and {VALIDATION}")
-    try:
-        with zipfile.ZipFile(archive) as members:
-            text = members.read(f"annotations/{name}").decode("utf-8-sig")
-    except (zipfile.BadZipFile, zlib.error, KeyError, UnicodeError) as error:
-        raise InputError(
-            f"{archive} is damaged ({error}); delete it to download it again"
-        ) from None
-    return _parse(text, f"{archive}:{name}")
+    label = f"{archive}:{name}"
+    with archive.open("rb") as stream:
+        try:
+            members = zipfile.ZipFile(stream)
+            member = members.getinfo(f"annotations/{name}")
+            check_size(member.file_size, label)
+            text = members.read(member).decode("utf-8-sig")
+        except _DAMAGE as error:
+            raise InputError(
+                f"{archive} is damaged ({error}); delete it to download it again"
+            ) from None
+    return _groups(parse_json(text, label), label)
 
 
-def _parse(text: str, name: str) -> list[Group]:
-    try:
-        document = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{name}, line {error.lineno}, column {error.colno}: {error.msg}"
-        ) from None
+def _groups(document: Any, name: str) -> list[Group]:
     annotations = document.get("annotations") if isinstance(document, dict) else None
     if not isinstance(annotations, list):
         raise InputError(f'{name} has no list of "annotations": it is not a COCO captions file')

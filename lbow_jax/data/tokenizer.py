@@ -1,11 +1,14 @@
 """Text to lower-case tokens, and tokens back to ordinary text."""
 
 import functools
+import math
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import regex
+
+from semiring.files import InputError
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー]"
 _LETTER = rf"[[\p{{L}}\p{{N}}\p{{M}}_\u200c\u200d]--{_UNSPACED}]"
@@ -25,6 +28,9 @@ _JOINS_LEFT = regex.compile(rf"(?iV1){_CLITIC}|[\p{{Term}}\p{{Pe}}\p{{Pf}}%…]+
 _JOINS_RIGHT = regex.compile(r"[\p{Ps}\p{Pi}\p{Sc}¿¡#@]")
 _NEEDS_NO_SPACE = regex.compile(rf"{_UNSPACED}|[\u3000-\u303f\uff00-\uff20]")
 _WORD = regex.compile(r"[\p{L}\p{N}]")
+_LONGEST_CACHED = 64
+_LONGEST_PIECE = 1000  # Unicode's rules take quadratic time on a run of flags or accents.
+_LONGEST_PATTERN, _MOST_REPEATS, _PATTERN_SECONDS = 10_000, 10_000, 2.0
 
 
 @dataclass(frozen=True)
@@ -39,19 +45,50 @@ class Tokenizer:
 
     pattern: str = _PATTERN
 
+    def __post_init__(self) -> None:
+        _compile(self.pattern)
+
     def split(self, text: str) -> list[str]:
         """The tokens in their original case."""
-        return [token for piece in text.split() for token in _split_piece(self.pattern, piece)]
+        return [
+            token
+            for piece in text.split()
+            for token in (_split if len(piece) > _LONGEST_CACHED else _cached)(self.pattern, piece)
+        ]
 
     def tokenize(self, text: str) -> list[str]:
         """The tokens in lower case, as the model sees them."""
         return [token.lower() for token in self.split(text)]
 
 
-@functools.lru_cache(maxsize=2**16)
-def _split_piece(pattern: str, piece: str) -> list[str]:
-    plain = unicodedata.normalize("NFC", piece).translate(_PLAIN_MARKS)
-    return regex.findall(pattern, plain, regex.V1 | regex.IGNORECASE)
+@functools.lru_cache(maxsize=8)
+def _compile(pattern: str) -> regex.Pattern:
+    # The compiler unrolls counted repeats, and those that are nested multiply.
+    repeats = math.prod(max(1, int(n)) for n in regex.findall(r"(?<!\\\w)\{0*(\d{1,9})", pattern))
+    if len(pattern) > _LONGEST_PATTERN or repeats > _MOST_REPEATS:
+        raise InputError("the tokeniser's pattern is too long, or has too many counted repeats")
+    try:
+        return regex.compile(pattern, regex.V1 | regex.IGNORECASE)
+    except (regex.error, KeyError, RecursionError, ValueError) as error:
+        raise InputError(f"the tokeniser's pattern is no regular expression ({error})") from None
+
+
+def _split(pattern: str, piece: str) -> list[str]:
+    parts = (piece[i : i + _LONGEST_PIECE] for i in range(0, len(piece), _LONGEST_PIECE))
+    plain = [unicodedata.normalize("NFC", part).translate(_PLAIN_MARKS) for part in parts]
+    # Another pattern than ours may backtrack without end.
+    seconds = None if pattern == _PATTERN else _PATTERN_SECONDS
+    try:
+        matches = (m for part in plain for m in _compile(pattern).finditer(part, timeout=seconds))
+        return [match[0] for match in matches if match[0]]
+    except (TimeoutError, MemoryError):
+        raise InputError(
+            f"the pattern of the model's tokeniser does not finish on {piece[:40]!r}: "
+            "is its config.json damaged?"
+        ) from None
+
+
+_cached = functools.lru_cache(maxsize=2**16)(_split)
 
 
 def is_word(token: str) -> bool:

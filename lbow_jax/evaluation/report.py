@@ -72,7 +72,7 @@ def _plot(heading: str, curve: Curve, lines: Mapping[str, str]) -> str:
     axes = figure.subplots()
     steps = [point["step"] for point in curve]
     for name, label in lines.items():
-        values = [point[name] for point in curve]
+        values = [point.get(name, float("nan")) for point in curve]
         axes.plot(steps, values, label=label, marker="o" if len(curve) < 30 else "", markersize=4)
     axes.set(title=heading, xlabel="step", xlim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))

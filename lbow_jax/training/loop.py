@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
+from lbow_jax import schema
 from lbow_jax.config import Config, RunConfig, title
 from lbow_jax.data.bags import read_function_words
 from lbow_jax.data.batches import Batches
@@ -34,7 +35,10 @@ _log = logging.getLogger(__name__)
 
 
 class OutOfTimeError(Exception):
-    """The deadline passed. The run has saved a checkpoint, and the same call goes on from it."""
+    """The deadline of `train` passed.
+
+    The run has saved a checkpoint, and the same call goes on from it.
+    """
 
 
 def train(
@@ -45,7 +49,9 @@ def train(
     deadline: float | None = None,
     evaluator: Evaluator | None = None,
 ) -> dict[str, Any]:
-    """Writes a model, its scores, outputs and report to `folder`, and returns the scores.
+    """Trains a paraphraser, and returns the object of its `metrics.json`.
+
+    `folder` gets the model, a checkpoint, the scores, the test outputs and a report.
 
     The development set picks the weights that are saved, and those alone are scored on the test
     set. Called again, it resumes; on a CPU it then ends with the weights of an unbroken run.
@@ -60,7 +66,8 @@ def train(
         deadline: A `time.monotonic()` after which training stops with `OutOfTimeError`.
         evaluator: One for `config.data`, which saves several runs from each loading the data.
     """
-    folder, cluster = Path(folder), Cluster(config.train)
+    schema.check_sizes(config)
+    folder, cluster = Path(folder).expanduser(), Cluster(config.train)
     with contextlib.ExitStack() as held:
         with cluster.together():
             if cluster.leads:
@@ -97,7 +104,7 @@ class _Run:
             "data": dataset.fingerprint,
             "vocabulary": self.vocabulary.fingerprint,
             "function words": hashlib.sha256(listed).hexdigest(),
-            "initial weights": objectives.fingerprint(origin) if origin else "",
+            "initial weights": origin.fingerprint if origin else "",
         }
         if cluster.leads:
             workdir.record(folder, config, self.fingerprints)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
+from lbow_jax.training.scalars import ScalarWriter
 from semiring.files import InputError
 
 # Losses are read this many steps late, so that the device never waits for the host.
@@ -38,8 +38,7 @@ class Monitor:
     def __init__(
         self, folder: Path | None, first_step: int, last_step: int, *, progress: bool
     ) -> None:
-        # Purging hides what a killed run logged after its last checkpoint.
-        self._writer = folder and SummaryWriter(str(folder), purge_step=first_step + 1)
+        self._writer = folder and ScalarWriter(folder, first_step + 1)
         self.curves: list[dict[str, float]] = []
         self._bar = tqdm(
             initial=first_step,
@@ -76,7 +75,8 @@ class Monitor:
         if earlier and self.curves and self.curves[-1]["step"] == step - 1:
             means = self.curves.pop()
             values = {
-                k: (earlier * means[k] + value) / (earlier + 1) for k, value in values.items()
+                k: (earlier * means.get(k, value) + value) / (earlier + 1)
+                for k, value in values.items()
             }
         self.curves.append({"step": step, **values})
 
@@ -92,8 +92,7 @@ class Monitor:
 
     def add_scalars(self, prefix: str, values: Mapping[str, float], step: int) -> None:
         if self._writer:
-            for name, value in values.items():
-                self._writer.add_scalar(f"{prefix}/{name}", value, step)
+            self._writer.add(prefix, values, step)
 
     def close(self) -> None:
         self._bar.close()

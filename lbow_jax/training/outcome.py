@@ -4,36 +4,52 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from lbow_jax import storage
+from lbow_jax import schema, storage
 from lbow_jax.config import SearchConfig
-from lbow_jax.evaluation.evaluator import Evaluator
+from lbow_jax.evaluation.evaluator import ROWS, Evaluator
+from lbow_jax.evaluation.scores import TITLES
 from lbow_jax.model import Model
 from lbow_jax.training.workdir import METRICS, OUTPUTS, REPORT, Checkpoint
-from semiring.files import read_lines, write_atomically
+from semiring.files import InputError, read_lines
 
 _log = logging.getLogger(__name__)
+_METRICS = {
+    **dict.fromkeys(ROWS, dict.fromkeys(TITLES, float)),
+    "signatures": {str: str},
+    "model": {"name": str, "step": int, "parameters": int},
+    "data": {"part": str, "sentences": int},
+    "search": {"decoder": str},
+}
 
 
 def write_outcome(
     folder: Path, model: Model, checkpoint: Checkpoint, evaluator: Evaluator
 ) -> dict[str, Any]:
     """Writes whatever is missing or out of date, and returns the metrics."""
-    is_scored = (folder / METRICS).exists() and (folder / OUTPUTS).exists()
-    metrics = storage.read_json(folder / METRICS) if is_scored else {}
-    if metrics.get("model", {}).get("step") != model.step:
+    metrics = read_metrics(folder) if (folder / OUTPUTS).exists() else None
+    if metrics is None or metrics["model"]["step"] != model.step:
         _log.info("Scoring the weights of step %d on the test set", model.step)
         (folder / REPORT).unlink(missing_ok=True)
         metrics, outputs = evaluator.evaluate(model, SearchConfig())
-        with write_atomically(folder / OUTPUTS) as stream:
-            stream.write("".join(" ".join(output) + "\n" for output in outputs).encode())
-        storage.write_json(folder / METRICS, metrics)
+        lines = "".join(" ".join(output) + "\n" for output in outputs)
+        files = {OUTPUTS: lines.encode(), METRICS: storage.json_bytes(metrics)}
+        storage.write_together(folder, files)
     if not (folder / REPORT).exists():
         from lbow_jax.evaluation.report import render_report  # Matplotlib is slow to import.
 
         curves, history = checkpoint.curves, checkpoint.history
         page = render_report(model, metrics, curves, history, evaluator.dataset.test)
-        with write_atomically(folder / REPORT) as stream:
-            stream.write(page.encode())
+        storage.write_file(folder / REPORT, page.encode(errors="replace"))
+    return metrics
+
+
+def read_metrics(folder: Path) -> dict[str, Any] | None:
+    """None if they are absent or damaged, since they can be taken again."""
+    try:
+        metrics = storage.read_json(folder / METRICS)
+        schema.check(metrics, _METRICS)
+    except InputError:
+        return None
     return metrics
 
 

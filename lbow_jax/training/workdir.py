@@ -9,8 +9,8 @@ from typing import Any
 
 import filelock
 
-from lbow_jax import storage
-from lbow_jax.config import Config, config_from_dict
+from lbow_jax import schema, storage
+from lbow_jax.config import Config
 from lbow_jax.models.network import Params
 from lbow_jax.training.step import TrainState
 from semiring.files import InputError
@@ -22,6 +22,8 @@ _RUN, _CHECKPOINT, _LOCK = "run.json", "checkpoint.safetensors", ".lock"
 _LOCATIONS = (
     *("data_dir", "train_file", "dev_file", "test_file", "encoding", "function_words", "init_from"),
 )
+_POINTS = [{str: float, "step": int}]
+_NOTES = {"best?": {"step": int, "score": float}, "history": _POINTS, "curves?": _POINTS}
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,8 @@ def claim(folder: Path, config: Config) -> Iterator[None]:
     except filelock.Timeout:
         raise BusyError(f"another process is training in {folder}") from None
     with lock:
-        for leftover in (*folder.glob(".*.partial"), *folder.glob("model/.*.partial")):
-            leftover.unlink()
+        storage.remove_leftovers(folder)
+        storage.remove_leftovers(folder / MODEL)
         yield
 
 
@@ -92,12 +94,10 @@ def record(folder: Path, config: Config, fingerprints: dict[str, str]) -> None:
 
 
 def _stored(folder: Path) -> tuple[Config, dict[str, str]]:
-    description = storage.read_json(folder / _RUN)
-    storage.check_version(folder / _RUN, description.get("format_version"), FORMAT_VERSION)
-    try:
-        return config_from_dict(description["config"]), description["fingerprints"]
-    except (KeyError, TypeError, InputError) as error:
-        raise InputError(f"{folder / _RUN} is damaged: {error!r}") from None
+    description = storage.read_json(folder / _RUN, FORMAT_VERSION)
+    with schema.blaming(folder / _RUN):
+        schema.check(description, {"fingerprints": {str: str, "data": str}})
+        return schema.read_config(description), description["fingerprints"]
 
 
 def identity(config: Config) -> dict[str, Any]:
@@ -132,20 +132,24 @@ def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
         "curves": checkpoint.curves,
     }
     tree = {"state": checkpoint.state, "best": best and best.params}
-    storage.write_tensors(folder / _CHECKPOINT, tree, metadata)
+    storage.write_file(folder / _CHECKPOINT, storage.tensor_bytes(tree, metadata))
 
 
 def load_checkpoint(folder: Path, template: TrainState) -> Checkpoint | None:
     path = folder / _CHECKPOINT
     if not path.exists():
         return None
-    arrays, metadata = storage.read_tensors(path)
-    storage.check_version(path, metadata.get("format_version"), FORMAT_VERSION)
-    best = metadata["best"]
+    arrays, notes = storage.read_tensors(path)
+    schema.check_version(path, notes.get("format_version"), FORMAT_VERSION)
+    with schema.blaming(path):
+        schema.check(notes, _NOTES)
+    best = notes.get("best")
     tree = storage.fill_tree({"state": template, "best": best and template.params}, arrays, path)
+    if tree["state"].step < 0:
+        raise InputError(f"{path} is damaged: its step is negative")
     return Checkpoint(
         tree["state"],
-        best and Best(tree["best"], **best),
-        tuple(metadata["history"]),
-        tuple(metadata.get("curves", ())),
+        best and Best(tree["best"], best["step"], best["score"]),
+        tuple(notes["history"]),
+        tuple(notes.get("curves") or ()),
     )

@@ -1,11 +1,28 @@
 """Runs the commands as a user does, in processes of their own."""
 
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+from lbow_jax.data import demo
+
 ROOT = Path(__file__).parents[2]
+
+
+def small_run(folder):
+    """Six rows do not divide among four devices, and both dropout and the bags are random."""
+    (folder / "groups.jsonl").write_text("\n".join(map(json.dumps, demo.generate(60))))
+    return {
+        **{"dataset": "custom", "train_file": folder / "groups.jsonl", "model": "lbow_gumbel"},
+        **{"width": 8, "neighbour_width": 4, "neighbours": 1, "max_length": 10},
+        **{"batch_size": 6, "learning_rate": 1e-3, "dropout": 0.3},
+    }
+
+
+def as_flags(settings):
+    return ["--preset=tiny", *(f"--{name}={value}" for name, value in settings.items())]
 
 
 def start(name, *arguments, cwd=ROOT, **environment):

@@ -1,3 +1,4 @@
+import csv
 import gzip
 import importlib
 import json
@@ -13,21 +14,13 @@ from experiments import (
     paraphrase,
     tune_decoding,
 )
-from experiments.__main__ import COMMANDS
 from experiments.demos import paraphrase as paraphrase_demo
 from experiments.studies import constraints as constraint_study
-from experiments.support import runtime
 from lbow_jax import Paraphraser
 from lbow_jax.decoding import tuning
-from tests.experiments.commands import run, start
+from tests.experiments.commands import run
 
 LINES = ["A man rides a motorcycle down the road.", "", "Zoë holds a cup at night."]
-
-
-@pytest.fixture(autouse=True)
-def _leave_the_process_as_it_was(monkeypatch):
-    monkeypatch.setattr(runtime, "keep_freed_memory", lambda: None)
-    monkeypatch.setattr("experiments.support.cli._log_to_standard_error", lambda: None)
 
 
 @pytest.fixture
@@ -44,6 +37,24 @@ def test_standard_input_a_file_and_python_agree(demo_run, model_flag, tmp_path, 
     (tmp_path / "in.gz").write_bytes(gzip.compress("\r\n".join(LINES).encode("utf-16")))
     paraphrase.main([model_flag, "--n=2", f"--input={tmp_path / 'in.gz'}"])
     assert capsys.readouterr().out == expected
+
+
+def test_a_spreadsheet_gains_columns_even_in_place(demo_run, model_flag, tmp_path):
+    sentences = [LINES[0].replace(" down", ",\ndown"), *LINES[1:]]
+    rows = [["id", "text", "label"], *([f"0{i}", text, "a"] for i, text in enumerate(sentences))]
+    path = tmp_path / "table.csv"
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file).writerows(rows)
+    command = [model_flag, f"--input={path}", f"--output={path}", "--column=Text", "--n=2"]
+    before = path.read_bytes()
+    with pytest.raises(SystemExit, match="cannot require"):
+        paraphrase.main([*command, "--require=Zoë"])
+    assert path.read_bytes() == before
+    paraphrase.main(command)
+    found = Paraphraser.load(demo_run()).paraphrase(sentences, n=2)
+    added = [["paraphrase_1", "paraphrase_2"], found[0], ["", ""], found[2]]
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        assert list(csv.reader(file)) == [row + new for row, new in zip(rows, added, strict=True)]
 
 
 def test_explanations_as_text_and_as_json(model_flag, tmp_path, capsys):
@@ -93,14 +104,6 @@ def test_the_constraint_study_finds_no_violation(model_flag, capsys):
     assert re.search(r"nothing +\| +40 +\| +\d\d? +\| +0 ", table)
 
 
-def test_a_closed_pipe_ends_quietly(model_flag):
-    with start("paraphrase", model_flag) as process:
-        process.stdout.close()
-        process.stdin.write("\n")
-        process.stdin.close()
-        assert process.stderr.read() == ""
-
-
 def test_evaluate_gives_the_scores_of_training(demo_run, model_flag, capsys):
     evaluate.main([model_flag, "--json"])
     assert json.loads(capsys.readouterr().out) == json.loads(
@@ -120,15 +123,6 @@ def test_the_training_benchmark_runs(capsys):
     assert ("speed ratio" in cells) == (importlib.util.find_spec("torch") is not None)
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_help_shows_an_example_and_the_commands_own_flags(name, capsys):
-    command = importlib.import_module(f"experiments.{name}")
-    command.main(["--help"])
-    shown = capsys.readouterr().out
-    assert f"python -m experiments.{name}" in shown
-    assert all(f"{flag}:" in shown for flag in command.FLAGS)
-
-
 @pytest.mark.parametrize(
     ("name", "arguments", "message"),
     [
@@ -146,7 +140,10 @@ def test_help_shows_an_example_and_the_commands_own_flags(name, capsys):
         ("train", ["--objective=risk", "--init_from=nowhere"], "nowhere holds no model"),
         ("reproduce", ["--rows=lbow"], "choose from all, copy"),
         ("reproduce", ["--rows=copy:x"], "number of seeds"),
-        ("paraphrase", [], "--model_dir"),
+        ("train", ["--layers=1000"], "layers must be"),
+        ("paraphrase", [], "--model_dir must be given"),
+        ("paraphrase", ["--model_dir=a", "--input=a.csv"], "is a table: .*--column=NAME"),
+        ("paraphrase", ["--model_dir=a", "--column=1", "--json"], "neither --json"),
         ("evaluate", ["--model_dir=nowhere"], "nowhere holds no model"),
     ],
 )

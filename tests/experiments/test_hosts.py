@@ -1,5 +1,4 @@
 import contextlib
-import json
 import os
 import socket
 import time
@@ -7,18 +6,8 @@ import time
 import chex
 import numpy as np
 
-from lbow_jax import storage
-from lbow_jax.config import make_config
-from lbow_jax.data import demo
-from lbow_jax.training.loop import train
-from tests.experiments.commands import run, start
-
-# Six rows do not divide among four devices, and both dropout and the bags are random.
-SETTINGS = {
-    **{"dataset": "custom", "model": "lbow_gumbel", "width": 8, "neighbour_width": 4},
-    **{"neighbours": 1, "batch_size": 6, "learning_rate": 1e-3, "dropout": 0.3},
-    **{"checkpoint_every": 10, "evaluate_every": 10**6},
-}
+from lbow_jax import make_config, storage, train
+from tests.experiments.commands import as_flags, small_run, start
 
 
 @contextlib.contextmanager
@@ -38,13 +27,11 @@ def two_processes(*arguments):
 
 
 def test_a_run_moves_between_processes_and_devices_with_the_losses_of_one_device(tmp_path):
-    (tmp_path / "groups.jsonl").write_text("\n".join(map(json.dumps, demo.generate(60))))
-    settings = SETTINGS | {"train_file": str(tmp_path / "groups.jsonl")}
+    settings = small_run(tmp_path) | {"checkpoint_every": 10, "evaluate_every": 10**6}
     moved, unused = tmp_path / "moved", tmp_path / "unused"
 
     def flags(steps, folder=moved):
-        given = settings | {"preset": "tiny", "max_steps": steps, "workdir": folder}
-        return [f"--{name}={value}" for name, value in given.items()]
+        return as_flags(settings | {"max_steps": steps, "workdir": folder})
 
     def saved(folder):
         return storage.read_tensors(folder / "checkpoint.safetensors")
@@ -60,21 +47,28 @@ def test_a_run_moves_between_processes_and_devices_with_the_losses_of_one_device
     step = int(saved(moved)[0]["state/step"])
 
     devices = f"--xla_force_host_platform_device_count=4 {os.environ['XLA_FLAGS']}"
-    _, log = run("train", *flags(step + 20), XLA_FLAGS=devices)
+    with start("train", *flags(10**6), XLA_FLAGS=devices) as process:
+        # Stopping it spares the scoring and the report, which the next part checks.
+        while int(saved(moved)[0]["state/step"]) < step + 20 and process.poll() is None:
+            time.sleep(0.05)
+        process.kill()
+        _, log = process.communicate()
     assert "on 4 × cpu" in log
     assert f"from step {step}\n" in log
+    last = int(saved(moved)[0]["state/step"]) + 20
+    assert last >= step + 40
 
-    with two_processes(flags(step + 40), flags(step + 40, unused)) as processes:
+    with two_processes(flags(last), flags(last, unused)) as processes:
         (table, log), (nothing, _) = (process.communicate(timeout=600) for process in processes)
         assert [process.returncode for process in processes] == [0, 0], log
     assert "copy the source" in table
     assert "copy the source" not in nothing
     assert not unused.exists()
 
-    train(make_config("tiny", settings | {"max_steps": step + 40}), tmp_path / "whole")
+    train(make_config("tiny", settings | {"max_steps": last}), tmp_path / "whole")
     (found, found_notes), (expected, expected_notes) = saved(moved), saved(tmp_path / "whole")
     curves = [[list(p.values()) for p in own["curves"]] for own in (found_notes, expected_notes)]
-    assert len(curves[1]) == step // 10 + 4
+    assert len(curves[1]) == last // 10
     np.testing.assert_allclose(*curves, rtol=1e-4)
     weights = [name for name in expected if name.startswith("state/params")]
     trees = ([own[name] for name in weights] for own in (found, expected))
@@ -82,8 +76,7 @@ def test_a_run_moves_between_processes_and_devices_with_the_losses_of_one_device
 
 
 def test_processes_that_disagree_both_stop_and_say_why(tmp_path):
-    (tmp_path / "groups.jsonl").write_text("\n".join(map(json.dumps, demo.generate(60))))
-    flags = ["--dataset=custom", "--preset=tiny", "--model=seq2seq", f"--workdir={tmp_path / 'a'}"]
+    flags = as_flags(small_run(tmp_path) | {"model": "seq2seq", "workdir": tmp_path / "a"})
     files = (f"--train_file={tmp_path / name}" for name in ("absent.tsv", "groups.jsonl"))
     with two_processes(*([*flags, file] for file in files)) as processes:
         first, second = (process.communicate(timeout=200)[1] for process in processes)

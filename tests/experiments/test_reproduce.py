@@ -2,11 +2,11 @@ import json
 import statistics
 
 import filelock
+import jax
 import pytest
 
 from experiments import reproduce
 from experiments.paper import rows, runs, tables
-from experiments.support import runtime
 from lbow_jax.config import DataConfig, make_config
 from lbow_jax.data import demo
 from lbow_jax.data.datasets import load_dataset
@@ -37,8 +37,8 @@ def cells(text):
 
 
 def test_a_table_is_made_in_pieces_and_reports_its_runs(groups, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(runtime, "keep_freed_memory", lambda: None)
-    monkeypatch.setattr("experiments.support.cli._log_to_standard_error", lambda: None)
+    monkeypatch.setattr("lbow_jax.evaluation.report._plot", lambda *_: "")  # Slow, and tested.
+    monkeypatch.setattr(jax, "clear_caches", lambda: None)  # Later tests would compile again.
     folder = tmp_path / "table"
     command = [
         *("--dataset=custom", f"--train_file={groups}", "--preset=tiny", "--published=quora"),

@@ -2,18 +2,21 @@ import functools
 import hashlib
 import http.server
 import json
+import logging
+import signal
 import threading
 import time
 import zipfile
+from signal import SIGINT, SIGKILL
 
 import chex
 import pytest
 
-from lbow_jax import InputError, storage
+from lbow_jax import InputError, make_config, storage, train
 from lbow_jax.config import DataConfig
 from lbow_jax.data import demo, mscoco, quora
 from lbow_jax.data.datasets import load_dataset
-from tests.experiments.commands import run, start
+from tests.experiments.commands import as_flags, run, small_run, start
 
 
 @pytest.fixture
@@ -73,37 +76,29 @@ def test_quora_is_downloaded_once(server, tmp_path, monkeypatch):
     assert quora.read_duplicates(tmp_path / "quora") == pairs == demo.generate(8, captions=2)
 
 
-def test_a_killed_run_resumes_and_ends_with_the_same_weights(tmp_path):
-    (tmp_path / "groups.jsonl").write_text("\n".join(map(json.dumps, demo.generate(60))))
-    command = (
-        *(
-            "train",
-            "--dataset=custom",
-            f"--train_file={tmp_path / 'groups.jsonl'}",
-            "--preset=tiny",
-        ),
-        *(
-            "--model=lbow_gumbel",
-            "--width=8",
-            "--neighbour_width=4",
-            "--neighbours=1",
-            "--batch_size=4",
-        ),
-        *("--max_steps=200", "--checkpoint_every=1", "--evaluate_every=40"),
-    )
-    run(*command, f"--workdir={tmp_path / 'whole'}")
-    broken = tmp_path / "broken"
-    # Most of the time goes on writing checkpoints, so a kill is likely to land inside one.
-    for sign_of_life in ("checkpoint.safetensors", "model/vocabulary.txt"):
-        process = start(*command, f"--workdir={broken}")
+def test_a_killed_or_interrupted_run_resumes_and_ends_with_the_same_weights(tmp_path, caplog):
+    settings = small_run(tmp_path) | {"checkpoint_every": 1, "evaluate_every": 20, "max_steps": 60}
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    # Most of the time goes on writing checkpoints, so a signal is likely to land inside one.
+    for sign_of_life, how in (("checkpoint.safetensors", SIGKILL), ("model", SIGINT)):
+        # A shell has its background jobs ignore SIGINT, and their children inherit that.
+        usual = signal.signal(SIGINT, signal.default_int_handler)
+        process = start("train", *as_flags(settings), f"--workdir={broken}")
+        signal.signal(SIGINT, usual)
         while not (broken / sign_of_life).exists() and process.poll() is None:
             time.sleep(0.001)
-        process.kill()
-        process.communicate()
+        process.send_signal(how)
+        _, log = process.communicate()
         assert not (broken / "metrics.json").exists()
-    _, log = run(*command, f"--workdir={broken}")
-    assert "Resuming" in log
+    assert process.returncode == 130
+    assert log.endswith("\ninterrupted\n")
+    assert "Traceback" not in log
+    assert not list(broken.rglob("*.partial"))
+    with caplog.at_level(logging.INFO, "lbow_jax"):
+        for folder in (whole, broken):
+            train(make_config("tiny", settings), folder)
+    assert f"Resuming {broken}" in caplog.text
     for name in ("checkpoint.safetensors", "model/weights.safetensors"):
-        found, expected = (storage.read_tensors(f / name) for f in (broken, tmp_path / "whole"))
+        found, expected = (storage.read_tensors(folder / name) for folder in (broken, whole))
         assert found[1] == expected[1]
         chex.assert_trees_all_equal(found[0], expected[0])

@@ -1,4 +1,9 @@
+import contextlib
+import dataclasses
+import functools
+import itertools
 import json
+import random
 import re
 
 import pytest
@@ -18,6 +23,7 @@ SENTENCE = "A man rides a motorcycle down the road."
 PLANNED = [("man", 2.0), ("bike", 1.0), ("road", 0.5)]
 
 
+@functools.cache
 def untrained(name):
     config = make_config("tiny", {"model": name, "width": 32, "max_length": 4})
     vocabulary = Vocabulary(["man", "bike", "road", "woman", "1,000", "c++", "."])
@@ -64,6 +70,9 @@ def test_phrases_are_split_at_commas_but_not_within_numbers(model):
         ("lbow_topk", {"require": "man bike", "forbid": "bike"}, "require 'man bike' and forbid"),
         ("lbow_topk", {"require": "man bike man, road ."}, "at least 5 tokens.*at most 4"),
         ("lbow_topk", {"require": "man, bike, road, woman, ."}, "at least 5 tokens"),
+        ("lbow_topk", {"require": "man " * 10_000}, "at least 10000 tokens"),
+        ("lbow_topk", {"forbid": None}, "must list strings"),
+        ("lbow_topk", {"bag": {"man": 1e300}}, "number from 0 up to"),
         ("lbow_topk", {"require": [3]}, "must list strings"),
         ("lbow_topk", {"bag": "+horse"}, "'horse' is not in the model's vocabulary"),
         ("lbow_topk", {"bag": "<unk>"}, "not in the model's vocabulary"),
@@ -78,6 +87,29 @@ def test_phrases_are_split_at_commas_but_not_within_numbers(model):
 def test_mistakes_are_explained_before_any_search(name, controls, message):
     with pytest.raises(InputError, match=message):
         Paraphraser(untrained(name)).paraphrase([], **controls)
+
+
+def test_any_text_is_a_control_or_is_refused(model):
+    rng, accepted = random.Random(0), 0
+    pieces = [*"+-=,, .\t\0\ud800\u200b1İ", "man", "Bike", "c++", "1,000", "<unk>", "road"]
+    for _ in range(1000):
+        bag, require, forbid = ("".join(rng.choices(pieces, k=rng.randrange(5))) for _ in "abc")
+        with contextlib.suppress(InputError):
+            edited, _ = BagEdit(bag, model).apply(PLANNED)
+            assert all(word in model.vocabulary.words[4:] for word, _ in edited)
+        with contextlib.suppress(InputError):
+            constraints = Constraints(require, forbid, model)
+            assert all(map(Constraints("", forbid, model).hold_for, constraints.required))
+            accepted += bool(constraints.required)
+    assert accepted > 50
+
+
+def test_many_single_words_may_be_forbidden_but_not_as_many_phrases(model):
+    words = [f"w{number}" for number in range(4000)]
+    model = dataclasses.replace(model, vocabulary=Vocabulary(words))
+    assert not Constraints((), words, model).hold_for(["w3999"])
+    with pytest.raises(InputError, match="3999 forbidden phrases are too many"):
+        Constraints((), list(map(" ".join, itertools.pairwise(words))), model)
 
 
 def test_the_upper_bound_follows_its_bag_and_not_the_sentence():

@@ -57,6 +57,12 @@ def test_the_seed_picks_the_bag_and_the_plan_shows_each_word(paraphraser):
     assert paraphraser.plan("").bag == []
 
 
+def test_each_sentence_of_a_batch_gets_its_own_plan(paraphraser):
+    sentences = [SENTENCE, "A dog.", "A lady holds a cup."]
+    plans = [result.plan for result in paraphraser.stream(sentences, explain=True)]
+    assert plans == list(map(paraphraser.plan, sentences))
+
+
 def test_a_copy_is_returned_only_if_allowed(stubborn):
     assert stubborn.paraphrase(["hello!"], decoder="greedy", allow_copy=True) == [["Hello!"]]
     assert stubborn.paraphrase(["hello!"], decoder="greedy") == [["Hello Paris hello!"]]
@@ -76,7 +82,7 @@ def test_unknown_words_and_shortening_are_reported(stubborn, caplog):
     assert results[0].unknown == ["Priya"]
     assert [result.shortened for result in results] == [False] * 4 + [True]
     assert "3 of 6 input tokens (50.0%) are unknown" in caplog.text
-    assert "line(s) 5" in caplog.text
+    assert "such as number 5" in caplog.text
 
 
 def test_endless_input_is_streamed(stubborn):
@@ -92,6 +98,7 @@ def test_endless_input_is_streamed(stubborn):
         (lambda p: p.paraphrase("hello"), "not one string"),
         (lambda p: p.paraphrase([float("nan")]), "must be a string"),
         (lambda p: p.paraphrase(["hello"], n=0), "n must be at least 1"),
+        (lambda p: p.stream(["hello"], n=2.5), "n must be at least 1 and whole"),
         (lambda p: p.paraphrase(["hello"], decoder="best"), "one of greedy, sample, beam"),
         (lambda p: p.plan("hello"), "plans no bag"),
     ],

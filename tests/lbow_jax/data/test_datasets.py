@@ -40,6 +40,11 @@ def test_quora_from_the_official_and_kaggle_files(tmp_path, name, dialect):
     assert quora.read_duplicates(tmp_path) == PAIRS
 
 
+def test_quoras_first_question_is_the_source_in_any_order_of_columns(tmp_path):
+    write_table(tmp_path / "train.csv", [row[::-1] for row in [HEADER, *ROWS]])
+    assert quora.read_duplicates(tmp_path) == PAIRS
+
+
 def test_quora_from_glue_which_has_no_quoting_and_some_broken_rows(tmp_path, caplog):
     last = [3, 7, 8, *PAIRS[1], 1]
     (tmp_path / "QQP").mkdir()

@@ -41,6 +41,9 @@ ORDINARY = {
     "header.tsv": "Source\tTarget\n" + TSV,
     "swapped.tsv": "target\tsource\n" + "".join(f"{b}\t{a}\n" for a, b in GROUPS),
     "tab-in-cell.tsv": TSV.replace('The "cat" sat.', '"The ""cat""\tsat."'),
+    "plain-tab-in-cell.tsv": TSV.replace('The "cat" sat.', '"The ""cat"" sat."').replace(
+        "She is running.", '"She is\trunning."'
+    ),
     "own-header.tsv": "Frage\tUmschreibung\n" + TSV,
     "title.tsv": "My data\nExported\t2024-01-01\n\nsentence_1\tsentence_2\n" + TSV,
     "numbered.tsv": numbered(TSV, "\t"),
@@ -57,6 +60,8 @@ ORDINARY = {
     "semicolons.csv": SEMICOLONS,
     "declared.csv": "sep=;\n" + SEMICOLONS,
     "lists.jsonl": jsonl(lambda *group: group),
+    "list.json": json.dumps(GROUPS),
+    "records.json": json.dumps([{"source": a, "target": b} for a, b in GROUPS], indent=2),
     "lists.txt": jsonl(lambda *group: group),
     "objects.jsonl": jsonl(lambda a, b: {"id": "k7", "paraphrases": [b], "text": a, "by": "me"}),
     "own-keys.jsonl": jsonl(lambda a, b: {"id": 3, "frage": a, "umschreibung": b}),
@@ -74,6 +79,7 @@ def test_ordinary_files_give_the_same_groups(read, name):
         [('"An open mark', "stays."), ("So does", 'a closing one"')],
         [('"An open mark', "stays."), ('A 5"', "screen too.")],
         [("One", '"two'), ('three"', "four"), ("five", "six")],
+        [('"An open mark', 'and a closing one"'), ("five", "six")],
         [('"Whole" words', '"Whole cell"')],
     ],
 )
@@ -108,7 +114,8 @@ BROKEN = {
     "odd-label.tsv": ("s1\ts2\tlabel\na b\tc d\t3.8\n", "line 2: the label"),
     "cut.jsonl": ('["a", "b"]\n["c", "d', "line 2: expected one JSON"),
     "numbers.jsonl": ('["a", "b"]\n["c", 4]', "line 2: expected sentences"),
-    "half.jsonl": ('["a \\ud83d", "b"]', "line 1: .*surrogate"),
+    "half.jsonl": ('["a \\ud83d", "b"]', "line 1: .*half of a character"),
+    "null.jsonl": ('["a \\u0000", "b"]', "line 1: .*null character"),
 }
 
 

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lbow_jax.data.bags import read_function_words
 from lbow_jax.data.tokenizer import Tokenizer, detokenize
 from lbow_jax.data.vocabulary import END, PAD, UNKNOWN, Vocabulary
 
@@ -46,6 +47,15 @@ def test_ordinary_text_survives_splitting_and_joining(text):
 @given(st.text(st.one_of(st.sampled_from("n't.s-, "), st.characters(categories=["L", "N", "S"]))))
 def test_no_character_is_lost(text):
     assert "".join(TOKENIZER.split(text)) == "".join(unicodedata.normalize("NFC", text).split())
+
+
+@pytest.mark.parametrize(
+    "text", ["the\nn't\nÀ\n", "\ufeff# My list\r\n\r\nThe;n’t;à;\r\n", '"the", "n\'t"\tà']
+)
+def test_function_words_may_be_separated_in_any_way(tmp_path, text):
+    (tmp_path / "words").write_bytes(text.encode())
+    words = read_function_words(str(tmp_path / "words"), TOKENIZER)
+    assert words == {"the", "n't", "à", *TOKENIZER.tokenize("n't")}
 
 
 def test_vocabulary_keeps_frequent_words_in_their_usual_case():

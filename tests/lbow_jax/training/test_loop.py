@@ -1,20 +1,24 @@
 import json
+import os
 
 import chex
 import filelock
 import pytest
+from tensorboardX.record_writer import RecordWriter
 
 from lbow_jax import InputError, Paraphraser, storage
 from lbow_jax.config import make_config
 from lbow_jax.data import demo
-from lbow_jax.evaluation import clean
+from lbow_jax.evaluation import clean, report
 from lbow_jax.evaluation.evaluator import Evaluator
 from lbow_jax.model import Model
-from lbow_jax.training import loop, objectives
+from lbow_jax.training import loop, objectives, scalars
 
 
 @pytest.fixture
-def configure(tmp_path):
+def configure(tmp_path, monkeypatch):
+    # The report has tests of its own, and its plots take longer than these runs.
+    monkeypatch.setattr(report, "render_report", lambda *_: "")
     path = tmp_path / "groups.tsv"
     path.write_text("".join("\t".join(group) + "\n" for group in demo.generate(60)))
     base = {
@@ -81,6 +85,19 @@ def test_development_picks_the_weights_and_test_is_scored_once(configure, tmp_pa
         loop.train(configure(max_steps=steps), tmp_path / "run")
     assert tested == [8]
     chex.assert_trees_all_equal(Model.load(tmp_path / "run").params["embedding"], seen[8])
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_stops_the_run_where_it_can_resume(configure, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(scalars, "RecordWriter", lambda _: RecordWriter("/dev/full"))
+        patch.setattr(scalars, "_FLUSH_SECONDS", -1)
+        with pytest.raises(OSError, match="No space left"):
+            loop.train(configure(), tmp_path / "run")
+    assert checkpoint(tmp_path / "run")[0]["state/step"] == 3
+    metrics = loop.train(configure(), tmp_path / "run")
+    (tmp_path / "run/metrics.json").write_text('{"model": []}')
+    assert loop.train(configure(), tmp_path / "run") == metrics
 
 
 def test_another_run_is_refused_and_nothing_is_overwritten(configure, tmp_path):

@@ -18,6 +18,7 @@ from semiring.translation.source import Source
 from semiring.translation.translator import Translator
 from semiring.translation.workers import Workers
 
+_SUSPECT_SHARE = 1 / 3  # Of unknown words.
 _logger = logging.getLogger(__name__)
 
 
@@ -33,6 +34,7 @@ class Translation(NamedTuple):
       forest: if asked for.
       error: why the line failed, or `None`.
       warning: what else went wrong, or `None`.
+      unknown: the share of the line's words, or of its arcs, that the grammar has never seen.
     """
 
     text: str
@@ -41,6 +43,7 @@ class Translation(NamedTuple):
     forest: Forest | None
     error: str | None = None
     warning: str | None = None
+    unknown: float = 0.0
 
 
 def translate_lines(
@@ -74,15 +77,22 @@ def translate_lines(
     folders = (folder and Path(folder).resolve() for folder in (grammars_in, grammars_out))
     job = _Job(translator, input_format, k_best, distinct, forests, *folders)  # type: ignore[arg-type]
     results = (workers or Workers()).map(job, enumerate(lines), job.killed)
-    failures = number = 0
+    failures, number, translated, unknown = 0, 0, 0, 0.0
     for number, result in enumerate(results, 1):
         failures += result.error is not None
+        translated, unknown = translated + bool(result.text), unknown + result.unknown
         for problem in filter(None, (result.error, result.warning)):
             place = "" if problem.startswith(f"line {number}") else f"line {number}: "
             _logger.warning("%s, %s%s", name, place, problem)
         yield result
     if failures:
         _logger.warning("%d of %d lines failed, and have empty translations", failures, number)
+    if translated and unknown > _SUSPECT_SHARE * translated:
+        _logger.warning(
+            "%s: %.0f%% of a line's words are unknown, on average; is it tokenised and cased like "
+            "the source of the corpus or the grammar?",
+            *(name, min(100 * unknown / translated, 100)),
+        )
 
 
 def moses_lines(forest: Forest, derivations: list[Derivation], sentence: int) -> list[str]:
@@ -125,7 +135,9 @@ class _Job:
             if self.grammars_in and source.arcs:
                 grammar = Grammar.join([grammar, read_grammar(self._file(self.grammars_in, index))])
             warning = self._save(grammar, index)
-            return self._result(self.translator.forest(source, grammar), index, warning=warning)
+            result = self._result(self.translator.forest(source, grammar), index)
+            unknown = sum(word not in grammar.source_words.ids for word in source.words)
+            return result._replace(warning=warning, unknown=unknown / max(len(source.arcs), 1))
         except InputError as error:
             return self._result(Forest.empty(), index, error=str(error))
         except Exception as error:  # Such as a fault in a user's feature function.
@@ -135,9 +147,7 @@ class _Job:
         error = "the worker died, perhaps for lack of memory"
         return self._result(Forest.empty(), item[0], error=error)
 
-    def _result(
-        self, forest: Forest, index: int, *, error: str | None = None, warning: str | None = None
-    ) -> Translation:
+    def _result(self, forest: Forest, index: int, *, error: str | None = None) -> Translation:
         best = forest.k_best(
             forest.scores(), max(self.k_best, 1), distinct=self.distinct and self.k_best > 1
         )
@@ -147,7 +157,6 @@ class _Job:
             moses_lines(forest, best, index) if self.k_best else [],
             dataclasses.replace(forest, name=str(index)) if self.forests else None,
             error,
-            warning,
         )
 
     def _save(self, grammar: Grammar, index: int) -> str | None:

@@ -88,7 +88,10 @@ def _read_settings(folder: Path) -> ExtractionSettings:
         version = manifest["format_version"]
     storage.check_version(path, version)
     with _blaming(path):
-        return ExtractionSettings(**manifest["extraction"])
+        settings = {**manifest["extraction"]}
+        for name in settings.keys() - vars(ExtractionSettings()):
+            raise ValueError(f"there is no setting {name[:40]!r}")
+        return ExtractionSettings(**settings)
 
 
 @contextlib.contextmanager

@@ -226,12 +226,12 @@ def test_a_lattice_that_would_grow_quadratically_is_refused(monkeypatch):
         Source.parse("(" + "(('a',0,1),('*EPS*',0,1),)," * 50 + ")")
 
 
-@pytest.mark.parametrize("limit", ["PATTERNS", "RULES"])
+@pytest.mark.parametrize("limit", ["PATTERNS", "RULES", "STEPS"])
 def test_a_grammar_that_outgrows_its_room_is_an_error(built, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 4)
     translator = Translator.load(built / "system")
     assert translator.translate("casa") == "house"
-    with pytest.raises(MemoryError, match="the grammar is too large"):
+    with pytest.raises((InputError, MemoryError), match="lower the span limit, or prune"):
         translator.forest("la casa roja")
 
 

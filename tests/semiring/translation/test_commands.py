@@ -60,8 +60,15 @@ def test_every_line_keeps_its_place_and_failures_are_reported(capsys):
     assert "input, line 3: its length, 7, is over the limit of 6" in log
     assert "input, line 5, column 3: expected" in log
     assert "2 of 6 lines failed" in log
+    assert "unknown" not in log
     best = [" ".join(listed(forest, 1)[0][0]) for forest in sr.read_forests("out.forests")]
     assert best == OUTPUT.splitlines()
+
+
+def test_input_that_is_not_tokenised_like_the_grammar_is_reported(capsys, folder):
+    (folder / "input").write_text("dianzi;shang\n\nMao mao\n")
+    translate.main(FILES)
+    assert "input: 75% of a line's words are unknown" in capsys.readouterr().err
 
 
 def test_k_best_lists_are_read_back_with_their_features(capsys, folder):

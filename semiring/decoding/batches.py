@@ -1,7 +1,10 @@
 """Runs a decoder's work over a stream of forests, in worker processes and with a progress bar."""
 
+import itertools
 import logging
 import operator
+import signal
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -37,12 +40,9 @@ def map_forests(
     """
     check_jobs(jobs)
     calls = map(with_scores, arguments)
-    if jobs == 1:
-        results = (work(*each) for each in calls)
-    else:
-        # Shared memory would make the arrays read-only, and Numba would compile them afresh.
-        pool = joblib.Parallel(jobs, return_as="generator", max_nbytes=None)
-        results = pool(joblib.delayed(work)(*each) for each in calls)
+    results: Iterable[tuple[Any, bool]] = (
+        itertools.starmap(work, calls) if jobs == 1 else _in_workers(work, calls, jobs)
+    )
     if label is not None:
         size = operator.length_hint(arguments) or None
         results = tqdm(results, label, size, leave=False, disable=None, unit=" forests")
@@ -56,3 +56,21 @@ def map_forests(
             "highest posterior; raise max_edges to keep more",
             pruned, total,
         )  # fmt: skip
+
+
+def _in_workers(work: Callable[..., Any], calls: Iterable[Any], jobs: int) -> Iterator[Any]:
+    pool = joblib.Parallel(
+        jobs,
+        return_as="generator",
+        max_nbytes=None,  # Shared arrays would be read-only, and Numba would compile them afresh.
+        initializer=signal.signal,  # Ctrl-C is the caller's to handle.
+        initargs=(signal.SIGINT, signal.SIG_IGN),
+    )
+    results = pool(joblib.delayed(work)(*each) for each in calls)
+    try:
+        for result in results:  # noqa: UP028 (`yield from` would close it before the filter is on)
+            yield result
+    finally:
+        # joblib warns of the work that is left when a reader stops early, as `head` does.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            results.close()

@@ -223,9 +223,10 @@ def _run(
 ) -> States:
     targets, codes = forest.targets, np.array(text, np.int64)
     templates = states.Templates(targets.ids, targets.offsets, targets.symbols)
-    return states.split_states(
+    fields = states.split_states(
         forest.graph.host, templates, mode, int(order), codes, regrets, float(beam), int(budget)
     )
+    return States(*fields)
 
 
 def _liveness(graph: Hypergraph) -> np.ndarray:

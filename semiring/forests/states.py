@@ -12,7 +12,7 @@ likewise at the end. So a lattice is split by history alone, and the root is nev
 N-grams are the rows of a trie, held in one flat list. Row 0 is the empty n-gram.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -65,8 +65,8 @@ def split_states(
     regrets: np.ndarray,
     beam: float,
     budget: int,
-) -> States:
-    """Makes a new edge for each old edge and choice of its tails' states, bottom-up.
+) -> tuple[Any, ...]:
+    """The fields of `States`: a new edge for each old edge and choice of its tails' states.
 
     Scores do not depend on states, so a new edge's regret is known as it is made: the old edge's,
     plus what each tail loses by being in its state. Those above `beam` are never visited.
@@ -154,7 +154,8 @@ def split_states(
             ranked.append(first + rank)
 
     progress = (done - 0.5) / total if full else 1.0
-    return States(
+    # To return a named tuple, Numba runs Python code, and it crashes if Ctrl-C lands there.
+    return (
         progress, _packed(heads), _packed(tails).reshape(-1, arity), _packed(origin),
         np.array(new_regrets), _packed(offsets), _packed(ngrams), _packed(counts),
         _packed(trie).reshape(-1, WIDTH),

@@ -31,7 +31,7 @@ _logger = logging.getLogger(__name__)
 
 def read_symbols(path: PathLike) -> dict[int, str]:
     """A symbol table, such as Kaldi's `words.txt`: a word and its id on each line."""
-    table = {}
+    table: dict[int, str] = {}
     for number, line in enumerate(read_lines(path, max_length=SHORT_LINE), 1):
         if fields := split_fields(line):
             if len(fields) != 2 or not is_index(fields[1]):

@@ -41,6 +41,7 @@ def check_growth(forest: Forest) -> None:
 def checked(forests: Iterable[Forest]) -> Iterator[Forest]:
     """Keeps a writer from making a file that could not be read."""
     for forest in forests:
-        check_shape(*forest.graph.tails.shape, forest.graph.num_nodes)
+        graph = forest.graph
+        check_shape(graph.num_edges, graph.tails.shape[1], graph.num_nodes)
         check_growth(forest)
         yield forest

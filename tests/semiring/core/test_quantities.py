@@ -1,6 +1,7 @@
 """Every quantity and its derivatives against enumeration, on one stack of random graphs."""
 
 import functools
+import itertools
 
 import chex
 import jax
@@ -139,8 +140,16 @@ def test_the_cases_cover_what_they_claim():
     assert any((each == each.max()).sum() > 1 for each in scores)
 
 
-# The expected product is the covariance plus a product of means, so it tests both derivatives.
-@pytest.mark.parametrize("name", [name for name in SMOOTH if name != "covariance"])
+# The expected product is the covariance plus a product of means, so each takes one of the dtypes.
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        case
+        for case in itertools.product(SMOOTH, TOLERANCE)
+        if case not in [("covariance", "float32"), ("expected_product", "float64")]
+    ],
+    indirect=["dtype"],
+)
 def test_value_gradient_and_hessian_match_enumeration(name, dtype):
     def derivatives(graph, point, direction):
         def scalar(x):

@@ -8,11 +8,13 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numba
 import numpy as np
 import pytest
 
 import semiring as sr
 from semiring.forests.examples import cat_on_the_mat
+from semiring.forests.states import split_states
 from semiring.forests.yields import yields
 from tests.semiring.forests.cases import listing, rounded
 from tests.semiring.forests.strings import (
@@ -247,3 +249,10 @@ def test_linear_bleus_constants_are_estimated_from_clipped_precisions():
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(cat_on_the_mat())
+
+
+def test_the_compiled_split_returns_a_plain_tuple():
+    """Numba ends the process if Ctrl-C arrives while it builds a named one."""
+    sr.split_ngrams(sr.cat_on_the_mat())
+    kinds = {type(signature.return_type) for signature in split_states.nopython_signatures}
+    assert kinds == {numba.types.Tuple}

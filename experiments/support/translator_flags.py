@@ -40,7 +40,7 @@ def define(values: flags.FlagValues) -> list[str]:
     strings("rule_features", [], "MODULE:FUNCTION, which gives a Rule further features.")
     strings("span_features", [], "MODULE:FUNCTION, which gives a Source's Span further features.")
 
-    search = model | {"module_name": usage.heading("Its search")}
+    search: dict[str, Any] = model | {"module_name": usage.heading("Its search")}
     choice = functools.partial(flags.DEFINE_enum, **search)
     count = functools.partial(flags.DEFINE_integer, lower_bound=0, **search)
     choice("input_format", "auto", ["auto", "text", "plf"], "Sentences or lattices.")

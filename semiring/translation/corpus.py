@@ -57,6 +57,9 @@ class Text:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    def __iter__(self) -> Iterator[list[str]]:
+        return map(self.__getitem__, range(len(self)))
+
     def __getitem__(self, sentence: int) -> list[str]:
         sentence = range(len(self))[sentence]
         tokens = self.tokens[self.offsets[sentence] : self.offsets[sentence + 1]]

@@ -9,6 +9,7 @@ import numpy as np
 
 from semiring.files import InputError
 from semiring.forests.targets import Names
+from semiring.forests.yields import Sentence
 from semiring.translation.automaton import (
     END,
     LOG_ZERO,
@@ -18,7 +19,7 @@ from semiring.translation.automaton import (
     build_table,
     check_order,
 )
-from semiring.translation.corpus import Sentence, Text
+from semiring.translation.corpus import Text
 from semiring.translation.language_model import LanguageModel
 
 _FALLBACK_DISCOUNTS = np.array([0.0, 0.5, 1.0, 1.5])

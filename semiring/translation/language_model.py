@@ -9,9 +9,10 @@ import numpy as np
 
 from semiring.files import InputError, PathLike, open_binary
 from semiring.forests.targets import Names
+from semiring.forests.yields import Sentence
 from semiring.translation import arpa, automaton, limits, storage
 from semiring.translation.automaton import EMPTY, ROW, SPECIAL_WORDS, START, UNKNOWN, Ngrams
-from semiring.translation.corpus import Sentence, words_of
+from semiring.translation.corpus import words_of
 
 _LAYOUT = storage.Layout(
     "language model", {"words": storage.WORDS, "table": ROW, "order": np.int64}

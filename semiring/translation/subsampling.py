@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from semiring.files import InputError
-from semiring.translation.corpus import ParallelCorpus, Sentence, Text
+from semiring.forests.yields import Sentence
+from semiring.translation.corpus import ParallelCorpus, Text
 
 
 def subsample(

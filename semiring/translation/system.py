@@ -23,6 +23,7 @@ _INDEX, _LM, _WEIGHTS, _MANIFEST = _FILES = (
     "system.json",
 )
 _LARGEST_MANIFEST = 2**16
+_PARTIAL = ".partial-"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -139,13 +140,13 @@ def drafting(output: Path, *, overwrite: bool) -> Iterator[Draft]:
     is_new = not output.exists()
     output.mkdir(parents=True, exist_ok=True)
     try:
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=output) as partial:
+        with tempfile.TemporaryDirectory(prefix=_PARTIAL, dir=output) as partial:
             yield Draft(Path(partial))
             (output / _MANIFEST).unlink(missing_ok=True)
             for name in _FILES:
                 Path(partial, name).replace(output / name)
     except OSError as error:
-        if ".partial-" in str(error.filename or ".partial-"):  # A name that the user never gave.
+        if _PARTIAL in str(error.filename):  # A name that the user never gave.
             error.filename = str(output)
         raise
     finally:

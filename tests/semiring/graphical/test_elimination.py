@@ -41,11 +41,8 @@ def test_one_compilation_serves_all_evidence_and_has_gradients():
         assert_allclose([posterior.marginals, gradient], [marginals] * 2, atol=1e-12)
         assert_allclose(posterior.log_partition, log_z)
     gradient, posterior = run(graph.observe({0: 0}).observe({0: 1}).unary)
-    assert (posterior.log_partition, np.any(posterior.marginals), np.any(gradient)) == (
-        -np.inf,
-        0,
-        0,
-    )
+    assert posterior.log_partition == -np.inf
+    assert not np.any([posterior.marginals, gradient])
     assert np.isnan(run(np.zeros((7, 3)))[1].log_partition)
 
 

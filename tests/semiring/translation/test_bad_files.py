@@ -27,11 +27,12 @@ from semiring.translation import (
     translate_lines,
 )
 from semiring.translation.extraction import CorpusIndex
-from tests.semiring.formats.test_bad_files import TRIALS, count_refusals, mutated
+from tests.semiring.formats.test_bad_files import count_refusals, mutated
 from tests.semiring.translation.test_commands import RULES
 from tests.semiring.translation.test_language_model import ARPA
 from tests.semiring.translation.test_system import SOURCE, TARGET
 
+TRIALS = 40
 LINKS = "0-0 1-1\n0-0 1-2 2-1\n\n0-0 1-2 2-1\n0-0 1-1\n0-0 1-1\n0-0\n"
 LATTICE = "((('la',-1,1),('*EPS*',-2,1),),(('casa',0,1),('flor',-0.5,2),),(('roja',0,1),),)"
 WEIGHTS = {"PhraseModel_0": -1, "LanguageModel": 1}

@@ -122,9 +122,8 @@ def test_bengali(real_data, bengali_lm, tmp_path, name, rules, settings):
         assert pytest.approx(float(score), abs=1e-3) in scores
 
 
-def test_btec_scores_are_at_least_cdecs(real_data, tmp_path):
+def test_btec_scores_are_at_least_cdecs(real_data, btec_lm, tmp_path):
     folder = real_data("btec")
-    lm = LanguageModel.load(folder / "en.3gram.arpa.xz")
     weights = sr.read_weights(folder / "initial.weights")
     with tarfile.open(folder / "dev.first50.grammars.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
@@ -132,7 +131,8 @@ def test_btec_scores_are_at_least_cdecs(real_data, tmp_path):
     pairs = zip(read_lines(folder / "dev.zh"), answers, strict=True)
     no_worse = same = 0
     for index, (line, answer) in enumerate(itertools.islice(pairs, 50)):
-        forest = Translator(read_grammar(tmp_path / f"grammar.{index}"), weights, lm).forest(line)
+        grammar = read_grammar(tmp_path / f"grammar.{index}")
+        forest = Translator(grammar, weights, btec_lm).forest(line)
         ((text, best),) = best_strings(forest, 1).items()
         no_worse += best.score >= answer["viterbi_score"] - 1e-4
         if text == answer["viterbi"]:

@@ -263,8 +263,7 @@ def test_known_answers_of_kenlm(real_data):
     np.testing.assert_allclose(scores, expected, rtol=1e-5)
 
 
-def test_estimation_equals_kenlm_on_btec(real_data):
+def test_estimation_equals_kenlm_on_btec(real_data, btec_lm):
     lm = estimate_language_model(read_lines(real_data("btec/train.en.gz")), 3)
-    kenlm = LanguageModel.load(real_data("btec/en.3gram.arpa.xz"))
     words = " ".join(read_lines(real_data("btec/dev.references.tsv")))
-    np.testing.assert_allclose(lm.word_scores(words), kenlm.word_scores(words), atol=1e-5)
+    np.testing.assert_allclose(lm.word_scores(words), btec_lm.word_scores(words), atol=1e-5)

@@ -74,6 +74,7 @@ class Paraphraser:
         length_penalty: float | None = None,
         temperature: float | None = None,
         novelty: float | None = None,
+        rare_word_reward: float | None = None,
         seed: int | None = None,
         allow_copy: bool = False,
         bag: BagSpec | None = None,
@@ -90,6 +91,7 @@ class Paraphraser:
         """
         given = {"decoder": decoder, "beam_size": beam_size, "length_penalty": length_penalty}
         given |= {"temperature": temperature, "novelty": novelty, "seed": seed}
+        given |= {"rare_word_reward": rare_word_reward}
         search = self.model.search_config({k: v for k, v in given.items() if v is not None})
         controls = Controls(bag, require, forbid)
         results = self.stream(sentences, search, n=n, allow_copy=allow_copy, controls=controls)

@@ -84,10 +84,10 @@ def check_settings(stored: Any, section: type[Settings], place: str) -> None:
 def read_config(description: dict[str, Any]) -> Config:
     """The configuration under the key `config`."""
     check(description, {"config": {"preset": str}})
+    stored = {"risk": {}, **description["config"]}
     for name, section in SECTIONS.items():
-        absent = {} if name == "risk" else None
-        check_settings(description["config"].get(name, absent), section, f"/config/{name}")
-    config = config_from_dict(description["config"])
+        check_settings(stored.get(name), section, f"/config/{name}")
+    config = config_from_dict(stored)
     check_sizes(config)
     return config
 

@@ -18,6 +18,7 @@ from experiments.support import usage
 from semiring.files import InputError
 
 LOGGERS = ("experiments", "lbow_jax", "semiring", "__main__")
+_INTERRUPTED = 130
 
 
 def run(
@@ -54,7 +55,7 @@ def run(
 def explain(error: BaseException) -> tuple[str, int] | None:
     """The message and exit status for an error, or None if it is a fault of the program."""
     if isinstance(error, KeyboardInterrupt):
-        return "interrupted", 130
+        return "interrupted", _INTERRUPTED
     if isinstance(error, BrokenPipeError):
         return "", 141
     if isinstance(error, flags.Error):
@@ -75,7 +76,7 @@ def explain(error: BaseException) -> tuple[str, int] | None:
 def _parse(flag_values: flags.FlagValues, arguments: Sequence[str]) -> None:
     flag_values.unparse_flags()
     try:
-        stray = flag_values(["lbow", *arguments])[1:]
+        stray = flag_values(["lbow", *map(_with_home, arguments)])[1:]
     except flags.IllegalFlagValueError as error:
         required = (name for name in flag_values if usage.is_required(flag_values[name]))
         if missing := [f"--{name}" for name in required if f"--{name}=None" in str(error)]:
@@ -83,6 +84,12 @@ def _parse(flag_values: flags.FlagValues, arguments: Sequence[str]) -> None:
         raise
     if stray:
         raise flags.Error(f"unexpected argument {stray[0]!r}: write flags as --name=value")
+
+
+def _with_home(argument: str) -> str:
+    """A shell leaves the tilde of `--name=~/path` as it is."""
+    name, _, value = argument.partition("=")
+    return f"{name}={os.path.expanduser(value)}" if value.startswith("~/") else argument
 
 
 @contextlib.contextmanager
@@ -114,6 +121,12 @@ def _interruptible() -> Iterator[None]:
         elif not interrupted:
             usual_hook(event)
 
+    def leave_early() -> None:
+        if interrupted:
+            os._exit(_INTERRUPTED)  # XLA may still be compiling, and would crash as Python ends.
+
+    if _is_the_program():
+        atexit.register(leave_early)  # It runs last, once the libraries have tidied up.
     signal.signal(signal.SIGINT, interrupt)
     sys.unraisablehook = on_unraisable
     try:
@@ -128,6 +141,12 @@ def _interruptible() -> Iterator[None]:
         atexit.register(signal.signal, signal.SIGINT, signal.SIG_DFL)
     if interrupted:
         raise KeyboardInterrupt
+
+
+def _is_the_program() -> bool:
+    """Whether the process is the command's own, and not that of a script that calls `main`."""
+    spec = getattr(sys.modules["__main__"], "__spec__", None)
+    return usage.is_installed_command() or bool(spec and spec.name.startswith("experiments."))
 
 
 def _settle_output() -> None:

@@ -18,9 +18,13 @@ def heading(title: str) -> str:
     return f"{title}:"
 
 
+def is_installed_command() -> bool:
+    return Path(sys.argv[0]).stem == "lbow"
+
+
 def format_help(description: str, flag_values: flags.FlagValues) -> str:
     """The flags come in the order of their definition, those without a `heading` first."""
-    if Path(sys.argv[0]).stem == "lbow":
+    if is_installed_command():
         # Once installed, `python -m experiments` might find a folder of the user's.
         description = re.sub(r"python -m experiments\.(\w+)(?![\w.])", r"lbow \1", description)
     plain = "Flags, with their defaults:"

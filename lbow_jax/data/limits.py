@@ -52,7 +52,7 @@ def parse_json(text: str, name: str, line: int | None = None) -> Any:
         raise InputError(f"{place}{position}: expected {wanted} ({error.msg})") from None
     except ValueError as error:
         raise InputError(f"{place}: cannot read the JSON: {error}") from None
-    level = [[value]]
+    level: list[Any] = [[value]]
     for _ in range(MAX_NESTING + 1):
         level = [
             child

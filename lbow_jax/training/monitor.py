@@ -11,7 +11,6 @@ from typing import Any
 import jax
 from tqdm import tqdm
 
-from lbow_jax.training.scalars import ScalarWriter
 from semiring.files import InputError
 
 # Losses are read this many steps late, so that the device never waits for the host.
@@ -38,7 +37,12 @@ class Monitor:
     def __init__(
         self, folder: Path | None, first_step: int, last_step: int, *, progress: bool
     ) -> None:
-        self._writer = folder and ScalarWriter(folder, first_step + 1)
+        self._writer = None
+        if folder:
+            # tensorboardX takes seconds to import if it finds PyTorch.
+            from lbow_jax.training.scalars import ScalarWriter
+
+            self._writer = ScalarWriter(folder, first_step + 1)
         self.curves: list[dict[str, float]] = []
         self._bar = tqdm(
             initial=first_step,

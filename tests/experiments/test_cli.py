@@ -47,6 +47,12 @@ def test_help_gives_defaults_and_choices(capsys):
     assert "--width=... " in shown
 
 
+def test_a_path_may_start_at_home(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    cli.run(lambda: None, train.FLAGS, "", ["--workdir=~/a=b", "--train_file=~c"])
+    assert (train.FLAGS.workdir, train.FLAGS.train_file) == ("/home/me/a=b", "~c")
+
+
 def ending_of_help(output):
     command = [sys.executable, "-m", "experiments.paraphrase", "--help"]
     ended = subprocess.run(command, cwd=ROOT, stdout=output, stderr=subprocess.PIPE, text=True)

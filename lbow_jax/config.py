@@ -270,10 +270,10 @@ class SearchConfig(LatticeSettings):
     beam_size: int = _setting(5, "Hypotheses that beam search keeps.", least=1, below=257)
     length_penalty: float = _setting(1.0, "Beam search ranks by log p / length ** this.")
     temperature: float = _setting(1.0, "Divides the logits when sampling.", least=0.01)
+    seed: int = _setting(0, "Seed of sampled bags and words.", below=2**31)
     rare_word_reward: float = _setting(
         0.0, "With copy_from_source: reward for each unknown source word that an output keeps."
     )
-    seed: int = _setting(0, "Seed of sampled bags and words.", below=2**31)
 
     @property
     def width(self) -> int:
@@ -299,7 +299,7 @@ class RiskConfig(LatticeSettings):
     word_reward: float = _setting(0.0, "risk: added to linear BLEU's -1 a word.", least=-10)
     entropy_weight: float = _setting(0.1, "risk: reward for the lattice's entropy, at first.")
     entropy_steps: int = _setting(300, "risk: steps over which that falls to 0.", least=1)
-    likelihood_weight: float = _setting(0.3, "risk: weight of the likelihood's losses.")
+    likelihood_weight: float = _setting(1.0, "risk: weight of the likelihood's losses.")
 
 
 @dataclass(frozen=True)
@@ -315,12 +315,10 @@ class Config:
 
     def __post_init__(self) -> None:
         if self.train.objective != "risk":
-            if self.risk != RiskConfig():
-                name = next(k for k, v in vars(RiskConfig()).items() if vars(self.risk)[k] != v)
-                raise InputError(f"{name} applies in training only with --objective=risk")
-        elif not self.train.init_from:
+            return
+        if not self.train.init_from:
             raise InputError("--objective=risk fine-tunes a model: name it with --init_from")
-        elif self.model.architecture.needs_bag:
+        if self.model.architecture.needs_bag:
             raise InputError(f"{title(self.model.model)} cannot be trained on risk")
 
 
@@ -370,10 +368,15 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
 }
 _FINE_TUNING_ON_RISK = {
-    "batch_size": 16,
+    "batch_size": 32,
+    "bags": 2,
+    "outputs_per_bag": 4,
+    "lattice_search": "sample",
+    "sharpness": 0.0,
+    "history": 0,
     "targets_per_source": 4,
     "consensus": 0.0,
-    "learning_rate": 5e-4,
+    "learning_rate": 1e-3,
     "warmup_steps": 20,
     "clip_norm": 1.0,
     "evaluate_every": 100,
@@ -408,6 +411,8 @@ def make_config(preset: str, overrides: Mapping[str, Any], origin: Config | None
         values |= {"objective": TrainConfig.objective}
     if overrides.get("objective") == "risk":
         values |= _FINE_TUNING_ON_RISK
+    elif unused := [name for name in vars(RiskConfig()) if name in overrides]:
+        raise InputError(f"{unused[0]} applies in training only with --objective=risk")
     if overrides.keys() & {"max_steps", "max_epochs"}:
         values |= {"max_steps": 0, "max_epochs": 0}
     values |= overrides

@@ -23,10 +23,14 @@ FEATURE = "log_probability"
 
 
 class Routes(NamedTuple):
-    """Which sentences take each edge, and which reach its first state: (edges, sentences)."""
+    """Which sentences take each edge, and which reach its first state: (edges, sentences).
+
+    `places` counts the edges before each one on a path.
+    """
 
     take: Any
     reach: Any
+    places: Any = None
 
     def scores(self, log_masses: Any) -> Any:
         """The edges' log probabilities, from NumPy or JAX masses that broadcast to `take`."""
@@ -57,27 +61,27 @@ def pack(
     start, end = 0, 1
     nodes: dict[Any, int] = {"start": start, "end": end}
     edges: dict[tuple[int, int, str | None], int] = {(-1, start, None): 0}
-    taken: list[tuple[int, int]] = []
+    taken: list[tuple[int, int, int]] = []
     for index in np.flatnonzero(log_masses > -np.inf).tolist():
         words, tail = tuple(sentences[index]), start
-        taken.append((0, index))
+        taken.append((0, index, 0))
         for length, word in enumerate(words, 1):
             state = length, words[max(length - history, 0) if history else 0 : length]
             head = nodes.setdefault(state, len(nodes))
-            taken.append((edges.setdefault((tail, head, word), len(edges)), index))
+            taken.append((edges.setdefault((tail, head, word), len(edges)), index, length))
             tail = head
-        taken.append((edges.setdefault((tail, end, None), len(edges)), index))
+        taken.append((edges.setdefault((tail, end, None), len(edges)), index, len(words) + 1))
     if not taken:
         everyone = np.ones((1, len(sentences)), bool)
-        return Forest.empty([FEATURE]), Routes(everyone, everyone)
+        return Forest.empty([FEATURE]), Routes(everyone, everyone, np.zeros(1, int))
 
     tails, heads, labels = zip(*edges, strict=True)
-    takers, owners = np.array(taken).T
+    takers, owners, places = np.array(taken).T
     first_states = np.array(tails)
     take = np.zeros((len(edges), len(sentences)), bool)
     reach = np.zeros((len(nodes) + 1, len(sentences)), bool)
     take[takers, owners] = reach[first_states[takers], owners] = True
-    routes = Routes(take, reach[first_states])
+    routes = Routes(take, reach[first_states], places[np.unique(takers, return_index=True)[1]])
 
     # The first edge has no tail, and those into the end have no word.
     kinds = {label: kind for kind, label in enumerate(dict.fromkeys(labels), 1)}

@@ -5,6 +5,7 @@ then scores those outputs again, which gives every edge its score, and `semiring
 """
 
 import functools
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from lbow_jax.decoding.lattices import Routes, pack
 from lbow_jax.decoding.search import Query, search
 from lbow_jax.models.network import Network, Params, teacher_inputs
 from lbow_jax.training.step import TrainState, apply_gradients, penalised
+from semiring.bleu import Sentence, reference_counts
 
 
 class RiskLosses(NamedTuple):
@@ -89,10 +91,9 @@ class RiskObjective:
             copy, *references = _names(np.vstack([source[None], targets]), unknown="reference's")
             split = sr.split_ngrams(forest, references=[copy, *references], quiet=True)
             owners = np.full(len(split.origin), owner, np.int32)
-            # The outputs that share a last edge have one length.
-            last = forest.graph.heads == forest.graph.root
-            brevity = last * shortfalls[owner, routes.take.argmax(axis=1)]
-            losses = self._edge_losses(split, copy, references) + brevity[split.origin]
+            corrections = self._corrections(sentences, references, shortfalls[owner])
+            shared = (routes.take * corrections[routes.places]).sum(1) / routes.take.sum(1)
+            losses = self._edge_losses(split, copy, references) + shared[split.origin]
             graphs.append(split.graph)
             parts.append((routes.take[split.origin], routes.reach[split.origin], owners, losses))
         graph = sr.union(graphs).padded()
@@ -100,13 +101,32 @@ class RiskObjective:
         routes = Routes(graph.pad(take, fill=True), graph.pad(reach, fill=True))
         return Lattices(graph, routes, graph.pad(owners), graph.pad(losses.astype(np.float32)))
 
+    def _corrections(
+        self, outputs: Sequence[Sentence], references: Sequence[Sentence], shortfalls: np.ndarray
+    ) -> np.ndarray:
+        """What BLEU has and linear BLEU lacks, for each edge of each output: (places, outputs).
+
+        That is the brevity penalty, and clipping, without which the model learns to repeat itself.
+        """
+        limits, thetas = reference_counts(references), self._gain.thetas.tolist()
+        corrections = np.zeros((self._network.config.max_length + 2, len(outputs)))
+        for column, words in enumerate(outputs):
+            corrections[len(words) + 1, column] = shortfalls[column]
+            for n in range(1, rewards.ORDER + 1):
+                used: Counter[tuple[str, ...]] = Counter()
+                for end in range(n, len(words) + 1):
+                    used[ngram := tuple(words[end - n : end])] += 1
+                    if 0 < limits.get(ngram, 0) < used[ngram]:
+                        corrections[end, column] += thetas[n]
+        return corrections
+
     def _edge_losses(
-        self, split: sr.Split, source: Sequence[str], references: Sequence[Sequence[str]]
+        self, split: sr.Split, source: Sentence, references: Sequence[Sentence]
     ) -> np.ndarray:
         """Negated linear BLEU, plus the novelty penalty, less the word reward."""
         ngrams = [split.ngrams.words(index) for index in range(len(split.ngrams))]
 
-        def matches(sentences: Sequence[Sequence[str]]) -> np.ndarray:
+        def matches(sentences: Sequence[Sentence]) -> np.ndarray:
             known = {
                 tuple(words[start : start + n])
                 for words in sentences

@@ -35,6 +35,11 @@ def parts():
     return objective, params, batch, outputs, objective.lattices(batch, outputs)
 
 
+def clipped_gain(words, references):
+    matches = sr.bleu_statistics([words], [references])[0, :4]
+    return GAIN.thetas @ [len(words), *matches]
+
+
 def test_the_outputs_are_scored_as_in_the_search(parts):
     _, params, _, outputs, _ = parts
     scores = np.asarray(risk._log_probabilities(NETWORK, params, outputs))
@@ -42,13 +47,20 @@ def test_the_outputs_are_scored_as_in_the_search(parts):
     np.testing.assert_allclose(scores[ended], outputs.scores[ended], atol=1e-4)
 
 
-@pytest.mark.parametrize("cut", [None, 2])
-def test_the_risk_is_the_expected_loss_over_each_lattices_sentences(parts, cut):
-    objective, params, batch, outputs, _ = parts
+@pytest.mark.parametrize(("history", "cut"), [(0, None), (0, 2), (1, 2)])
+def test_the_risk_is_the_expected_loss_over_each_lattices_sentences(parts, history, cut):
+    _, params, batch, outputs, _ = parts
+    settings = dataclasses.replace(CONFIG.risk, history=history)
+    objective = risk.RiskObjective(NETWORK, dataclasses.replace(CONFIG, risk=settings), GAIN)
+    # Merged states share what depends on a whole path, so with them the outputs are two words long.
     if cut:
         outputs = outputs._replace(words=np.where(np.arange(5) < cut, outputs.words, PAD))
         short = (batch.targets == PAD) & (np.arange(4) < 3) & (batch.targets[..., :1] != PAD)
         batch = batch._replace(targets=np.where(short, 4, batch.targets))
+    else:
+        repeats = np.full(5, batch.targets[0, 0, 0])
+        outputs = outputs._replace(words=outputs.words.copy())
+        outputs.words[0, 0] = repeats
     lattices = objective.lattices(batch, outputs)
     scores = np.asarray(risk._log_probabilities(NETWORK, params, outputs))
 
@@ -65,7 +77,7 @@ def test_the_risk_is_the_expected_loss_over_each_lattices_sentences(parts, cut):
     risks, entropies = [], []
     log_masses = (scores - 0.5 * outputs.scores).reshape(3, -1)
     for row, found in enumerate(outputs.words.reshape(3, 12, -1)):
-        forest, _ = risk.pack(list(map(words, found)), log_masses[row], 1)
+        forest, _ = risk.pack(list(map(words, found)), log_masses[row], history)
         source, references = words(batch.source[row]), list(map(words, batch.targets[row]))
         paths = forest.k_best(forest.scores(), 10**5)
         losses = []
@@ -73,7 +85,7 @@ def test_the_risk_is_the_expected_loss_over_each_lattices_sentences(parts, cut):
             ngrams = (y[i : i + n] for n in range(1, 5) for i in range(len(y) - n + 1))
             copied = sum(f" {' '.join(ngram)} " in f" {' '.join(source)} " for ngram in ngrams)
             brevity = is_short * shortfall(row, len(y))
-            losses.append(0.3 * copied - GAIN.gain(y, references) - 0.2 * len(y) + brevity)
+            losses.append(0.3 * copied - clipped_gain(y, references) - 0.2 * len(y) + brevity)
         log_p = np.array([path.score for path in paths])
         risks.append(np.exp(log_p) @ losses)
         entropies.append(-np.exp(log_p) @ log_p)

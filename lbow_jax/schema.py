@@ -83,8 +83,10 @@ def check_settings(stored: Any, section: type[Settings], place: str) -> None:
 
 def read_config(description: dict[str, Any]) -> Config:
     """The configuration under the key `config`."""
-    check(description, {"config": {"preset": str}})
-    stored = {"risk": {}, **description["config"]}
+    check(description, {"config": {"preset": str, "train": dict}})
+    stored = dict(description["config"])
+    if stored["train"].get("objective") != "risk":
+        stored["risk"] = {}  # Unused, and the defaults of a release that may have had others.
     for name, section in SECTIONS.items():
         check_settings(stored.get(name), section, f"/config/{name}")
     config = config_from_dict(stored)

@@ -5,7 +5,7 @@ with `tokenize="none"`, which is too slow to call for every step of a line searc
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +48,7 @@ class SentenceScorer:
 
 
 class Comparison(NamedTuple):
-    """A difference in BLEU, its bootstrap interval, and the share of samples with no gain."""
+    """A difference in score, its bootstrap interval, and the share of samples with no gain."""
 
     difference: float
     low: float
@@ -101,14 +101,21 @@ def paired_bootstrap(
     statistics: np.ndarray,
     baseline: np.ndarray,
     *,
+    score: Callable[[np.ndarray], Any] = bleu_score,
     samples: int = 1000,
     confidence: float = 0.95,
     seed: int = 0,
 ) -> Comparison:
-    """Compares two systems' `bleu_statistics` on the same resampled sentences (Koehn 2004)."""
+    """Compares two systems' `bleu_statistics` on the same resampled sentences (Koehn 2004).
+
+    With another `score` of summed statistics, such as a `Metric`'s, the rows are that one's.
+    """
     statistics, baseline = np.asarray(statistics, float), np.asarray(baseline, float)
     size = len(statistics)
-    if not size or statistics.shape != baseline.shape or baseline.shape[1:] != (NUM_STATISTICS,):
+    is_table = baseline.ndim == 2 and (
+        score is not bleu_score or baseline.shape[1] == NUM_STATISTICS
+    )
+    if not size or statistics.shape != baseline.shape or not is_table:
         raise InputError(
             "the bootstrap needs both systems' statistics for the same sentences, "
             f"but got shapes {statistics.shape} and {baseline.shape}"
@@ -117,7 +124,7 @@ def paired_bootstrap(
         raise InputError("the bootstrap needs samples >= 1 and a confidence between 0 and 1")
 
     def gain(uses: np.ndarray) -> float:
-        return float(bleu_score(uses @ statistics) - bleu_score(uses @ baseline))
+        return float(score(uses @ statistics) - score(uses @ baseline))
 
     generator = np.random.default_rng(seed)
     draws = (generator.integers(size, size=size) for _ in range(samples))

@@ -5,6 +5,7 @@ import chex
 import pytest
 
 from lbow_jax import InputError
+from lbow_jax.config import RiskConfig
 from lbow_jax.model import Model
 
 
@@ -28,6 +29,11 @@ def test_a_model_is_three_plain_files_that_survive_a_round_trip(folder, tmp_path
     chex.assert_trees_all_equal(again.params, model.params)
     assert (again.config, again.step) == (model.config, model.step)
     assert again.vocabulary.spellings == model.vocabulary.spellings
+
+
+def test_the_unused_risk_settings_of_another_release_do_no_harm(folder):
+    edit_config(folder, lambda stored: stored["config"]["risk"].update(bags=99, retired=1))
+    assert Model.load(folder).config.risk == RiskConfig()
 
 
 def test_the_stored_tokeniser_is_the_one_used(folder):

@@ -9,6 +9,7 @@ from lbow_jax.data import demo
 from lbow_jax.data.datasets import load_dataset
 from lbow_jax.data.vocabulary import Vocabulary
 from lbow_jax.evaluation import clean, paper
+from lbow_jax.evaluation.scores import CORPUS_SCORES
 from semiring.files import read_lines
 
 # BLEU-1 to 4, ROUGE-1 and 2, self-BLEU and iBLEU of the outputs that the authors released.
@@ -93,3 +94,14 @@ def test_a_missing_reference_is_not_an_empty_one():
 def test_the_clean_protocol_scores_other_scripts(text):
     scores, _ = clean.score([text], [(text, text)])
     assert [scores["rouge2"], scores["bleu4"]] == pytest.approx([100, 100])
+
+
+def test_the_statistics_that_a_bootstrap_resamples_add_up_to_the_clean_scores():
+    groups = [
+        ["A man rides a red bike.", "A man is riding a bike.", "Someone rides a red bicycle."],
+        ["Where can I buy it, then?", "Where can I buy it?"],
+    ]
+    outputs = ["A man is riding a red bike.", "Where can I buy one?"]
+    scores, totals = clean.score(outputs, groups)[0], clean.statistics(outputs, groups).sum(axis=0)
+    for name, score in CORPUS_SCORES.items():
+        assert score(totals) == pytest.approx(scores[name])

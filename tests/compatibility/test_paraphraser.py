@@ -1,0 +1,134 @@
+"""A run that was saved in format 1 still loads, gives the same results and resumes.
+
+`python -m tests.compatibility.test_paraphraser FOLDER` records such a run. Do so for a new format,
+and never again for one that has been released.
+"""
+
+import contextlib
+import dataclasses
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from lbow_jax import InputError, Model, OutOfTimeError, Paraphraser, SearchConfig, storage, train
+from lbow_jax.config import make_config
+from lbow_jax.data import demo
+from lbow_jax.decoding.generate import Request, generate
+from lbow_jax.model import Decoding
+from semiring import Decoder
+
+SAVED = Path(__file__).with_name("format1") / "paraphraser"
+CHECKPOINT = "checkpoint.safetensors"
+SENTENCES = [
+    "A man is riding a motorcycle down the road.",
+    "In the park, a happy lady is holding a small cup.",
+    "A dog is following a zebra on the beach.",
+]
+
+
+def write_groups():
+    Path("groups.jsonl").write_text("\n".join(map(json.dumps, demo.generate(1000))))
+
+
+def results_of(folder):
+    paraphraser = Paraphraser.load(folder)
+    model = paraphraser.model
+    requests = [Request(model.tokenizer.split(sentence)) for sentence in SENTENCES]
+    beams = generate(model, requests, model.search_config({}), width=4, readable=True)
+    return {
+        "paraphrases": paraphraser.paraphrase(SENTENCES),
+        "consensus": paraphraser.paraphrase(SENTENCES, decoder="mbr"),
+        "outputs": [" ".join(beam.outputs[0]) for beam in beams],
+        "log_probabilities": [beam.scores[0] for beam in beams],
+        "bags": [dict(beam.bag) for beam in beams],
+    }
+
+
+def resume(folder):
+    """Takes one step, with the stored settings, and returns the checkpoint's last losses."""
+    stored = json.loads((folder / "run.json").read_text())["config"]
+    settings = stored["data"] | stored["model"] | stored["train"]
+    config = make_config(stored["preset"], settings | {"max_steps": 10**6, "precision": "float32"})
+    with pytest.raises(OutOfTimeError):
+        train(config, folder, deadline=0)
+    return storage.read_tensors(folder / CHECKPOINT)[1]["curves"][-1]
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    return json.loads((SAVED / "recorded.json").read_text())
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return shutil.copytree(SAVED, tmp_path / "run")
+
+
+def test_the_model_gives_the_recorded_results(recorded):
+    found = results_of(SAVED / "model")
+    for name in ("paraphrases", "consensus", "outputs"):
+        assert found[name] == recorded[name]
+    np.testing.assert_allclose(found["log_probabilities"], recorded["log_probabilities"], atol=2e-3)
+    assert found["bags"] == [pytest.approx(bag, abs=1e-3) for bag in recorded["bags"]]
+
+
+def test_the_checkpoint_resumes_with_the_recorded_losses(folder, recorded):
+    write_groups()
+    # The first step's losses depend on the weights and the key, and the second's on Adam too.
+    for losses in recorded["next_losses"]:
+        assert resume(folder) == pytest.approx(losses, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "model/config.json",
+        "model/decoding.json",
+        "model/weights.safetensors",
+        "run.json",
+        CHECKPOINT,
+    ],
+)
+def test_a_newer_format_is_refused_by_name(folder, name):
+    path, newer = folder / name, {"format_version": 2}
+    if path.suffix == ".json":
+        storage.write_json(path, storage.read_json(path) | newer)
+    else:
+        arrays, notes = storage.read_tensors(path)
+        safetensors.numpy.save_file(arrays, path, {"lbow_jax": json.dumps(notes | newer)})
+    write_groups()
+    with pytest.raises(InputError, match=f"{path.name} has format version 2.*upgrade lbow-jax"):
+        (Model.load if name.startswith("model") else resume)(folder)
+
+
+def record(target):
+    """Words past the first 150 are unknown, which gives the pointer something to learn."""
+    settings = {"dataset": "custom", "train_file": "groups.jsonl", "max_vocabulary": 150}
+    settings |= {"model": "lbow_gumbel", "copy_from_source": True, "bag_size": 8, "width": 16}
+    settings |= {"neighbours": 1, "neighbour_width": 16, "max_length": 16, "dropout": 0.05}
+    settings |= {"learning_rate": 0.02, "batch_size": 24, "max_steps": 1500}
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        write_groups()
+        run = Path("run")
+        train(make_config("tiny", settings), run)
+        beam = SearchConfig("beam", beam_size=4, length_penalty=1.5, novelty=0.25)
+        lattice = {"bags": 2, "outputs_per_bag": 4, "lattice_search": "beam", "sharpness": 1.0}
+        searches = {"beam": beam, "mbr": SearchConfig("mbr", **lattice)}
+        decoding = Decoding("beam", searches, {"mbr": Decoder("lattice_mbr", scale=0.5).to_dict()})
+        dataclasses.replace(Model.load(run), decoding=decoding).save_decoding(run)
+        shutil.copytree(run / "model", target / "model")
+        for name in ("run.json", CHECKPOINT):
+            shutil.copy(run / name, target)
+        results = results_of(run) | {"next_losses": [resume(run), resume(run)]}
+    storage.write_json(target / "recorded.json", results)
+
+
+if __name__ == "__main__":
+    record(Path(sys.argv[1]).absolute())

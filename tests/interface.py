@@ -1,0 +1,136 @@
+"""Reads the public names and flags off the code. `make reference` rewrites what is made of them."""
+
+import dataclasses
+import functools
+import importlib
+import inspect
+from pathlib import Path
+
+from experiments.__main__ import COMMANDS
+
+ROOT = Path(__file__).parents[1]
+REFERENCE = ROOT / "docs/api.md"
+LISTING = ROOT / "tests/compatibility/interface.txt"
+PACKAGES = ("lbow_jax", "semiring", "semiring.translation", "semiring.graphical")
+INTRODUCTION = """\
+# API reference
+
+Every public name, with the first line of its docstring; `help(name)` gives the rest. Names that are
+not listed here are internal. `make reference` writes this page from the code.
+"""
+
+
+def is_ours(thing):
+    return getattr(thing, "__module__", "").partition(".")[0] in PACKAGES
+
+
+def members(cls):
+    """A class's public fields, properties and methods. A field has no object of its own."""
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    found = dict.fromkeys([*getattr(cls, "_fields", ()), *(field.name for field in fields)])
+    for base in filter(is_ours, cls.__mro__):
+        for name, member in vars(base).items():
+            if isinstance(member, (property, functools.cached_property)):
+                found.setdefault(name, member)
+            elif inspect.isroutine(member) and name not in found:
+                found[name] = getattr(cls, name)
+    return {name: member for name, member in found.items() if not name.startswith("_")}
+
+
+def parameters(thing):
+    """As in a signature, but an optional one ends in `=`. None for what cannot be called."""
+    if not callable(thing) or (inspect.isclass(thing) and issubclass(thing, Exception)):
+        return None
+    listed = []
+    for each in inspect.signature(thing).parameters.values():
+        if each.kind is each.KEYWORD_ONLY and not any(name[0] == "*" for name in listed):
+            listed.append("*")
+        stars = {each.VAR_POSITIONAL: "*", each.VAR_KEYWORD: "**"}.get(each.kind, "")
+        listed.append(stars + each.name + "=" * (each.default is not each.empty))
+    return [name for name in listed if name != "self"]
+
+
+def written(name, thing):
+    listed = parameters(thing)
+    return name if listed is None else f"{name}({', '.join(listed)})"
+
+
+def exports():
+    for package in map(importlib.import_module, PACKAGES):
+        yield package.__name__, {name: getattr(package, name) for name in package.__all__}
+
+
+def listing():
+    """A line for each public name, member and flag."""
+    lines = []
+    for package, things in exports():
+        for name, thing in things.items():
+            lines.append(written(f"{package}.{name}", thing))
+            for member, own in members(thing).items() if inspect.isclass(thing) else ():
+                lines.append(written(f"{package}.{name}.{member}", own))
+    for command in COMMANDS:
+        flags = importlib.import_module(f"experiments.{command}").FLAGS
+        for name in flags:
+            choices = getattr(flags[name].parser, "enum_values", None)
+            lines += [f"lbow {command} --{name}={choice}" for choice in choices or ()]
+            lines.append(f"lbow {command} --{name}")
+    return sorted(lines)
+
+
+def summary(thing):
+    own = inspect.getdoc(thing) or ""
+    return " ".join(own.partition("\n\n")[0].split()).replace("|", "\\|")
+
+
+def reference():
+    lines = [INTRODUCTION, "A parameter that ends in `=` is optional."]
+    for package, things in exports():
+        lines += ["", f"## `{package}`"]
+        areas = {}
+        for name, thing in things.items():
+            path = getattr(thing, "__module__", package).removeprefix(package).split(".")
+            area = path[1] if package == "semiring" and len(path) > 2 else ""
+            areas.setdefault(area, []).append((name, thing))
+        for area, named in sorted(areas.items(), key=lambda item: item[0] or "~"):
+            title = [f"### {area.capitalize() or 'Other'}", ""] if len(areas) > 1 else []
+            lines += ["", *title, "| Name | Purpose |", "|---|---|"]
+            for name, thing in named:
+                lines.append(f"| `{written(name, thing)}` | {describe(thing)} |")
+    return "\n".join(lines) + "\n"
+
+
+def describe(thing):
+    if not callable(thing):
+        return "A constant."
+    if not inspect.isclass(thing):
+        return summary(thing)
+    listed = [f"`.{written(name, own)}`" for name, own in members(thing).items() if own]
+    return summary(thing) + ("<br>" + ", ".join(listed) if listed else "")
+
+
+def breaks(released, current):
+    """The released lines that a program can no longer rely on."""
+    now = {line.partition("(")[0]: line for line in current}
+    return [line for line in released if not accepts(now.get(line.partition("(")[0]), line)]
+
+
+def accepts(new, old):
+    if new is None or "(" not in old or "(" not in new:
+        return new == old
+
+    def read(line):
+        listed = [name for name in line.partition("(")[2][:-1].split(", ") if name]
+        names = [name.rstrip("=") for name in listed]
+        ordered = names[: names.index("*")] if "*" in names else names
+        return ordered, {*names} - {"*"}, {name for name in listed if name[-1] not in "=*"}
+
+    (old_order, old_names, old_needs), (order, names, needs) = read(old), read(new)
+    return order[: len(old_order)] == old_order and old_names <= names and needs <= old_needs
+
+
+if __name__ == "__main__":
+    lines = listing()
+    if broken := breaks(LISTING.read_text().splitlines() if LISTING.exists() else [], lines):
+        raise SystemExit("These were released, and must keep working:\n" + "\n".join(broken))
+    LISTING.write_text("\n".join(lines) + "\n")
+    REFERENCE.write_text(reference(), "utf-8")

@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 # Modules are byte-compiled on first use, which is quicker than compiling all of them on install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart test lint
+.PHONY: quickstart test lint reference
 
 quickstart: $(INSTALLED)
 	$(BIN)/python -m experiments.train --dataset=demo --preset=tiny --workdir=runs/quickstart
@@ -19,6 +19,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+reference: $(INSTALLED)
+	$(BIN)/python -m tests.interface
 
 $(INSTALLED): pyproject.toml requirements.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from experiments.support import cli, translator_flags
+from experiments.support import cli
 from semiring.files import InputError
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def _decode() -> None:
         raise InputError("--scales is for --tune; to decode at one scale, use --scale")
     if FLAGS.save_settings:
         inputs = FLAGS.forests, FLAGS.weights, FLAGS.references, FLAGS.symbols
-        translator_flags.check_output("save_settings", FLAGS.save_settings, inputs)
+        cli.check_output("save_settings", FLAGS.save_settings, inputs)
     from semiring.decoding import tuning, variational
     from semiring.formats.references import read_references
     from semiring.training import metrics

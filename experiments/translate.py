@@ -35,7 +35,7 @@ translator_flags.define(FLAGS)
 def _translate() -> None:
     if FLAGS.forests_out:
         inputs = [FLAGS.input, FLAGS.weights, FLAGS.lm, FLAGS.glue, *FLAGS.grammar]
-        translator_flags.check_output("forests_out", FLAGS.forests_out, inputs)
+        cli.check_output("forests_out", FLAGS.forests_out, inputs)
     if FLAGS["distinct"].present and not FLAGS.k_best:
         raise flags.Error("--distinct and --nodistinct have no effect without --k_best")
     with translator_flags.start_workers(FLAGS) as workers:

@@ -203,7 +203,7 @@ def _check_flags() -> None:
     inputs = [FLAGS.forests, FLAGS.symbols, FLAGS.references, FLAGS.input, FLAGS.lm, FLAGS.glue]
     for name in ("output", "plot"):
         if path := getattr(FLAGS, name):
-            translator_flags.check_output(name, path, [*inputs, *FLAGS.grammar])
+            cli.check_output(name, path, [*inputs, *FLAGS.grammar])
 
 
 def _load() -> tuple["Corpus", dict[str, float]]:

@@ -17,7 +17,7 @@ from lbow_jax.config import NOVELTIES, DataConfig, SearchConfig
 from semiring.files import write_atomically
 
 if TYPE_CHECKING:
-    from lbow_jax.decoding.tuning import Trial
+    from lbow_jax.training.tuning import Trial
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)
@@ -38,8 +38,8 @@ def _tune() -> None:
     from tabulate import tabulate
 
     from lbow_jax.data.datasets import load_dataset
-    from lbow_jax.decoding.tuning import tune_decoding
     from lbow_jax.model import Model
+    from lbow_jax.training.tuning import tune_decoding
 
     given = settings.given(SearchConfig, FLAGS)
     base = SearchConfig(**{name: given[name] for name in given.keys() - set(_TUNED)})

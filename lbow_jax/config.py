@@ -244,10 +244,12 @@ class LatticeSettings(Settings):
     """How a source's lattice is made, in decoding and in risk training."""
 
     bags: int = _setting(4, "Lattices: latents to search under.", least=1, below=257)
-    outputs_per_bag: int = _setting(8, "Lattices: outputs under each latent.", least=1, below=257)
-    lattice_search: str = _setting("sample", "Lattices: the search.", choices=("sample", "beam"))
+    outputs_per_bag: int = _setting(4, "Lattices: outputs under each latent.", least=1, below=257)
+    lattice_search: str = _setting("beam", "Lattices: the search.", choices=("sample", "beam"))
     lattice_temperature: float = _setting(0.6, "Lattices: divides sampled logits.", least=0.01)
-    sharpness: float = _setting(0.0, "Lattices: an output weighs its probability to this power.")
+    sharpness: float = _setting(
+        1.0, "Lattices: an output weighs its probability to this power. Use 0 with samples."
+    )
     history: int = _setting(
         2, "Lattices: merge states that end in the same this many words; 0 shares prefixes alone."
     )
@@ -292,10 +294,19 @@ class SearchConfig(LatticeSettings):
         return " ".join([self.decoder, *changed])
 
 
-@dataclass(frozen=True)
-class RiskConfig(LatticeSettings):
-    """What decides the weights when the objective is risk."""
+def _lattice_setting(name: str, default: Any) -> Any:
+    metadata = LatticeSettings.__dataclass_fields__[name].metadata
+    return dataclasses.field(default=default, metadata=metadata)
 
+
+@dataclass(frozen=True, kw_only=True)
+class RiskConfig(LatticeSettings):
+    """What decides the weights when the objective is risk. Its lattices are a few samples."""
+
+    bags: int = _lattice_setting("bags", 2)
+    lattice_search: str = _lattice_setting("lattice_search", "sample")
+    sharpness: float = _lattice_setting("sharpness", 0.0)
+    history: int = _lattice_setting("history", 0)
     word_reward: float = _setting(0.0, "risk: added to linear BLEU's -1 a word.", least=-10)
     entropy_weight: float = _setting(0.1, "risk: reward for the lattice's entropy, at first.")
     entropy_steps: int = _setting(300, "risk: steps over which that falls to 0.", least=1)
@@ -369,11 +380,6 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 _FINE_TUNING_ON_RISK = {
     "batch_size": 32,
-    "bags": 2,
-    "outputs_per_bag": 4,
-    "lattice_search": "sample",
-    "sharpness": 0.0,
-    "history": 0,
     "targets_per_source": 4,
     "consensus": 0.0,
     "learning_rate": 1e-3,

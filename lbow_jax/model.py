@@ -18,9 +18,10 @@ from lbow_jax.data.bags import read_function_words
 from lbow_jax.data.limits import load_lines
 from lbow_jax.data.tokenizer import Tokenizer
 from lbow_jax.data.vocabulary import SPECIALS, Vocabulary
+from lbow_jax.models.layers import Compute
 from lbow_jax.models.network import Network, Params, parameter_shapes
 from semiring.decoding.decoder import Decoder
-from semiring.files import InputError, PathLike
+from semiring.files import InputError, PathLike, check_version
 
 FORMAT_VERSION = 1
 _log = logging.getLogger(__name__)
@@ -64,7 +65,8 @@ class Model:
     @property
     def network(self) -> Network:
         """The Flax module that `params` belong to."""
-        return Network(self.config.model, len(self.vocabulary))
+        compute = Compute.for_platform(jax.default_backend(), "float32")
+        return Network(self.config.model, len(self.vocabulary), compute)
 
     @property
     def most_words(self) -> int:
@@ -123,7 +125,7 @@ class Model:
         config, tokenizer, function_words = _read_description(folder / _CONFIG)
         vocabulary = Vocabulary(load_lines(folder / _VOCABULARY)[len(SPECIALS) :])
         arrays, notes = storage.read_tensors(folder / _WEIGHTS)
-        schema.check_version(folder / _WEIGHTS, notes.get("format_version", 1), FORMAT_VERSION)
+        check_version(folder / _WEIGHTS, notes.get("format_version", 1), FORMAT_VERSION)
         with schema.blaming(folder / _WEIGHTS):
             schema.check(notes, {"step": int, "vocabulary": str})
         if notes["vocabulary"] != vocabulary.fingerprint:

@@ -25,16 +25,6 @@ _KINDS = {
 }
 
 
-def check_version(path: Path, found: object, supported: int) -> None:
-    if type(found) is not int or found < 1:
-        raise InputError(f"{path} has no format version: lbow-jax did not write it")
-    if found > supported:
-        raise InputError(
-            f"{path} has format version {found}, and this release reads up to {supported}: "
-            "upgrade lbow-jax"
-        )
-
-
 @contextlib.contextmanager
 def blaming(path: Path) -> Iterator[None]:
     """Turns the block's complaints into ones that name the file."""

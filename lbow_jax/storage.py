@@ -15,7 +15,7 @@ import safetensors.numpy
 
 from lbow_jax import schema
 from lbow_jax.data.limits import load_json, parse_json
-from semiring.files import InputError, write_atomically
+from semiring.files import InputError, check_version, write_atomically
 
 _PARTIAL = ".partial"
 
@@ -73,7 +73,7 @@ def read_json(path: Path, version: int | None = None) -> dict[str, Any]:
     with schema.blaming(path):
         schema.check(value, dict)
     if version is not None:
-        schema.check_version(path, value.get("format_version"), version)
+        check_version(path, value.get("format_version"), version)
     return value
 
 

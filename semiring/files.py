@@ -113,6 +113,19 @@ def parse_json(text: str) -> Any:
     return value
 
 
+def check_version(path: PathLike, found: object, supported: int) -> None:
+    """Refuses a stored file whose format is newer than `supported`."""
+    if type(found) is not int or found < 1:
+        raise InputError(
+            f"{path} is damaged, or lbow-jax did not write it: {found!r:.40} is no format version"
+        )
+    if found > supported:
+        raise InputError(
+            f"{path} has format version {found}, and this release reads up to {supported}: "
+            "upgrade lbow-jax"
+        )
+
+
 def _has_undecoded_bytes(line: str) -> bool:
     try:
         line.encode()

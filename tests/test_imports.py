@@ -53,12 +53,17 @@ def test_every_part_of_a_library_has_a_layer():
 
 
 def test_imports_point_one_way():
-    found = {name: upward(name, path.read_text("utf-8")) for path in SOURCES if (name := module_name(path))}
+    found = {
+        name: upward(name, path.read_text("utf-8"))
+        for path in SOURCES
+        if (name := module_name(path))
+    }
     assert not {module: names for module, names in found.items() if names}
 
 
 @pytest.mark.parametrize(
-    "line", ["import lbow_jax", "from semiring import Forest", "def f(): import semiring.formats.plf"]
+    "line",
+    ["import lbow_jax", "from semiring import Forest", "def f(): import semiring.formats.plf"],
 )
 def test_the_check_sees_an_upward_import(line):
     assert upward("semiring.core.passes", line)

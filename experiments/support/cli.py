@@ -9,7 +9,8 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from absl import flags
@@ -71,6 +72,16 @@ def explain(error: BaseException) -> tuple[str, int] | None:
         detail = f" ({text})" if text else ""
         return f"error: out of memory{detail}. Try a smaller batch, model, search or input.", 1
     return None
+
+
+def check_output(flag: str, output: str, inputs: Iterable[str | None]) -> None:
+    """Finds before the work what would lose its result, or an input, afterwards."""
+    path = Path(output)
+    if path.is_dir() or not path.parent.is_dir():
+        raise flags.Error(f"--{flag}={path} must name a file in a folder that exists")
+    for source in inputs:
+        if source and path.resolve() == Path(source).resolve():
+            raise flags.Error(f"--{flag} would overwrite {source}")
 
 
 def _parse(flag_values: flags.FlagValues, arguments: Sequence[str]) -> None:

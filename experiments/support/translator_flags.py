@@ -5,7 +5,7 @@ import logging
 import os
 import pkgutil
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -54,16 +54,6 @@ def define(values: flags.FlagValues) -> list[str]:
     count("max_length", 200, "Longer inputs are reported and get an empty line; 0 for 5,000.")
     flags.DEFINE_string("scheduler", None, "Decode on the Dask cluster at this address.", **search)
     return sorted(set(values) - before)
-
-
-def check_output(flag: str, output: str, inputs: Iterable[str | None]) -> None:
-    """Finds before the work what would lose its result, or an input, afterwards."""
-    path = Path(output)
-    if path.is_dir() or not path.parent.is_dir():
-        raise flags.Error(f"--{flag}={path} must name a file in a folder that exists")
-    for source in inputs:
-        if source and path.resolve() == Path(source).resolve():
-            raise flags.Error(f"--{flag} would overwrite {source}")
 
 
 def start_workers(values: flags.FlagValues) -> "Workers":

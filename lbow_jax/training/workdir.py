@@ -13,7 +13,7 @@ from lbow_jax import schema, storage
 from lbow_jax.config import Config
 from lbow_jax.models.network import Params
 from lbow_jax.training.step import TrainState
-from semiring.files import InputError
+from semiring.files import InputError, check_version
 
 FORMAT_VERSION = 1
 MODEL, METRICS, OUTPUTS, REPORT = "model", "metrics.json", "outputs.txt", "report.html"
@@ -140,7 +140,7 @@ def load_checkpoint(folder: Path, template: TrainState) -> Checkpoint | None:
     if not path.exists():
         return None
     arrays, notes = storage.read_tensors(path)
-    schema.check_version(path, notes.get("format_version"), FORMAT_VERSION)
+    check_version(path, notes.get("format_version"), FORMAT_VERSION)
     with schema.blaming(path):
         schema.check(notes, _NOTES)
     best = notes.get("best")

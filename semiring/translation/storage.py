@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 
-from semiring.files import InputError, PathLike, parse_json, write_atomically
+from semiring.files import InputError, PathLike, check_version, parse_json, write_atomically
 from semiring.forests.targets import Names
 
 VERSION = 1
@@ -57,7 +57,7 @@ def mapping(path: PathLike, layout: Layout) -> Iterator[dict[str, np.ndarray]]:
         version = int(metadata["version"]) if metadata.get("kind") == layout.kind else None
     if version is None:
         raise InputError(f"{path} is not a stored {layout.kind}")
-    check_version(path, version)
+    check_version(path, version, VERSION)
     with _blaming(path):
         arrays = {}
         for name, row in layout.rows.items():
@@ -85,16 +85,6 @@ def _blaming(path: PathLike) -> Iterator[None]:
         raise InputError(
             f"{path} is cut short, compressed or damaged ({error!s:.100}); copy or build it again"
         ) from None
-
-
-def check_version(path: PathLike, version: object) -> None:
-    if type(version) is not int or version < 1:
-        raise InputError(f"{path} is damaged: {version!r:.40} is no format version")
-    if version > VERSION:
-        raise InputError(
-            f"{path} has format version {version}, but this release reads version {VERSION}; "
-            "upgrade lbow-jax"
-        )
 
 
 def _checksum(arrays: Mapping[str, np.ndarray]) -> str:

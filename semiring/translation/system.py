@@ -8,7 +8,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from semiring.files import InputError, PathLike, parse_json, read_lines, write_atomically
+from semiring.files import (
+    InputError,
+    PathLike,
+    check_version,
+    parse_json,
+    read_lines,
+    write_atomically,
+)
 from semiring.formats.weights import read_weights, write_weights
 from semiring.translation import storage
 from semiring.translation.extraction import CorpusIndex, ExtractionSettings
@@ -87,7 +94,7 @@ def _read_settings(folder: Path) -> ExtractionSettings:
     with _blaming(path):
         manifest = parse_json(text)
         version = manifest["format_version"]
-    storage.check_version(path, version)
+    check_version(path, version, storage.VERSION)
     with _blaming(path):
         settings = {**manifest["extraction"]}
         for name in settings.keys() - vars(ExtractionSettings()):

@@ -17,7 +17,7 @@ from experiments import (
 from experiments.demos import paraphrase as paraphrase_demo
 from experiments.studies import constraints as constraint_study
 from lbow_jax import Paraphraser
-from lbow_jax.decoding import tuning
+from lbow_jax.training import tuning
 from tests.experiments.commands import run
 
 LINES = ["A man rides a motorcycle down the road.", "", "Zoë holds a cup at night."]

@@ -7,9 +7,9 @@ import semiring as sr
 from lbow_jax import Paraphraser
 from lbow_jax.config import SearchConfig
 from lbow_jax.data.datasets import load_dataset
-from lbow_jax.decoding import tuning
 from lbow_jax.evaluation.evaluator import generate_for
 from lbow_jax.model import Decoding, Model
+from lbow_jax.training import tuning
 
 SENTENCE = "A man rides a motorcycle down the road."
 

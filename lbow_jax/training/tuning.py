@@ -14,9 +14,9 @@ from lbow_jax.evaluation.scores import CORPUS_SCORES, TITLES, ibleu
 from lbow_jax.model import Decoding, Model
 from semiring import bleu
 from semiring.decoding.decoder import Decoder
-from semiring.training.metrics import Metric
 from semiring.decoding.tuning import tune_decoder
 from semiring.files import InputError
+from semiring.training.metrics import Metric
 
 _log = logging.getLogger(__name__)
 _LENGTH_PENALTIES = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0)

@@ -257,7 +257,9 @@ class LatticeSettings(Settings):
 
     def feeding(self) -> "SearchConfig":
         """The search that fills the lattice."""
-        return SearchConfig(self.lattice_search, temperature=self.lattice_temperature)
+        return SearchConfig(
+            self.lattice_search, temperature=self.lattice_temperature, rare_word_reward=0.0
+        )
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,6 @@ from lbow_jax.evaluation import clean
 from lbow_jax.evaluation.evaluator import unknown_word_scores
 from lbow_jax.evaluation.scores import CORPUS_SCORES, TITLES
 from lbow_jax.model import Model
-from lbow_jax.training.objectives import fingerprint
 from semiring.bleu import paired_bootstrap
 
 _SCORES = ("bleu4", "rougeL", "self_bleu", "ibleu")
@@ -94,7 +93,7 @@ class Bench:
         rule = consensus.rule_for(model, search.decoder) if agrees else None
         requests = [Request(group[0]) for group in self._tokens]
         # Both consensus decoders can share one search.
-        searched = fingerprint(model), self._groups, vars(search.feeding() if agrees else search)
+        searched = model.fingerprint, self._groups, vars(search.feeding() if agrees else search)
 
         def run() -> _Result:
             _log.info("Decoding: %s", search.summary())

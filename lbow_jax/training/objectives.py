@@ -1,12 +1,8 @@
 """What a run starts from, and the step that its objective takes."""
 
 import dataclasses
-import hashlib
 from collections.abc import Callable
 from typing import Any
-
-import jax
-import numpy as np
 
 from lbow_jax.config import Config, SearchConfig
 from lbow_jax.data.batches import Batch
@@ -35,13 +31,6 @@ def load_origin(config: Config) -> Model | None:
                 f"--{name} is {value}, but {config.train.init_from} was trained with {theirs[name]}"
             )
     return origin
-
-
-def fingerprint(model: Model) -> str:
-    digest = hashlib.sha256()
-    for leaf in jax.tree.leaves(model.params):
-        digest.update(np.asarray(leaf).tobytes())
-    return digest.hexdigest()
 
 
 def make_step(

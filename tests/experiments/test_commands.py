@@ -15,6 +15,7 @@ from experiments import (
     tune_decoding,
 )
 from experiments.demos import paraphrase as paraphrase_demo
+from experiments.studies import consensus as consensus_study
 from experiments.studies import constraints as constraint_study
 from lbow_jax import Paraphraser
 from lbow_jax.training import tuning
@@ -95,6 +96,25 @@ def test_tuning_plots_its_trials_and_sets_the_default(demo_run, tmp_path, capsys
     assert capsys.readouterr().out.endswith(f"The default decoder is now {decoding.default}.\n")
     assert decoding.searches["variational"].bags == 2
     assert "self-BLEU" in plot.read_text()
+
+
+def test_the_consensus_study_agrees_with_evaluate_and_keeps_its_work(demo_run, tmp_path, capsys):
+    model = f"--model_dir={demo_run('lbow_gumbel')}"
+    evaluate.main([model, "--json", "--decoder=beam"])
+    beam = json.loads(capsys.readouterr().out)["clean"]
+    greedy = json.loads((demo_run("lbow_gumbel") / "metrics.json").read_text())["clean"]
+    arguments = [model, "--table=decoders", f"--cache={tmp_path}"]
+    consensus_study.main(arguments)
+    table, log = capsys.readouterr()
+    [row] = (line.split("|") for line in table.splitlines() if line.startswith("| beam"))
+    expected = [beam[name] for name in ("bleu4", "rougeL", "self_bleu", "ibleu")]
+    assert list(map(float, row[2:6])) == pytest.approx(expected, abs=0.006)
+    gain, low, high = map(float, re.findall(r"[-+][\d.]+", row[7]))
+    assert low < gain == pytest.approx(beam["ibleu"] - greedy["ibleu"], abs=0.006)
+    assert gain < high
+    assert "Decoding: mbr" in log
+    consensus_study.main(arguments)
+    assert capsys.readouterr() == (table, "")
 
 
 def test_the_constraint_study_finds_no_violation(model_flag, capsys):

@@ -1,7 +1,10 @@
 """The manual's examples print what they show, and its links lead somewhere."""
 
 import doctest
+import importlib
+import io
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -19,6 +22,49 @@ def test_examples(page, tmp_path, monkeypatch):
     result = doctest.DocTestRunner().run(examples)
     assert result.attempted
     assert not result.failed
+
+
+def blocks(text, languages):
+    return re.findall(rf"(?ms)^```(?:{languages})\n(.*?)^```", text)
+
+
+def commands(text):
+    """The module and the flags of each command in a page's shell examples."""
+    lines = "\n".join(blocks(text, "sh|console")).replace("\\\n", "")
+    for name, rest in re.findall(r"(?:lbow |python -m experiments\.)([\w.]+)([^\n<>;#|]*)", lines):
+        yield importlib.import_module(f"experiments.{name}"), shlex.split(rest)
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
+def test_commands_have_the_flags_that_are_shown(page):
+    for command, arguments in commands(PAGES[page]):
+        command.FLAGS.unparse_flags()
+        assert command.FLAGS(["lbow", *arguments]) == ["lbow"]
+
+
+def test_the_paraphrasing_examples_run(demo_run, tmp_path, monkeypatch, capsys):
+    """A model of the demo corpus stands in for those of real data."""
+    monkeypatch.chdir(tmp_path)
+    Path("runs").mkdir()
+    for name in ("mscoco", "quora"):
+        Path("runs", name).symlink_to(demo_run())
+    sentence = "A man rides a motorcycle down the road."
+    Path("sentences.txt").write_text(sentence)
+    Path("questions.csv").write_text(f"id,question\n1,{sentence}\n")
+    text = PAGES[ROOT / "README.md"] + PAGES[ROOT / "docs/paraphrasing.md"]
+    outputs = []
+    for command, arguments in commands(text):
+        if command.__name__ == "experiments.paraphrase":
+            typed = io.BufferedReader(io.BytesIO(sentence.encode()))
+            monkeypatch.setattr("sys.stdin", io.TextIOWrapper(typed))
+            command.main(arguments)
+            outputs.append(capsys.readouterr().out)
+    [shown] = blocks(PAGES[ROOT / "README.md"], "console")
+    assert re.findall(r"(?m)^\w+:", outputs[0]) == re.findall(r"(?m)^\w+:", shown)
+    assert any("at night" in output and "dog" in output for output in outputs)
+    assert Path("augmented.csv").read_text().startswith("id,question,paraphrase_1,")
+    exec("\n".join(block for block in blocks(text, "python") if ">>> " not in block), {})
+    assert capsys.readouterr().out.endswith("] [] False\n")
 
 
 def anchors(text):

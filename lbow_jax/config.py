@@ -276,7 +276,7 @@ class SearchConfig(LatticeSettings):
     temperature: float = _setting(1.0, "Divides the logits when sampling.", least=0.01)
     seed: int = _setting(0, "Seed of sampled bags and words.", below=2**31)
     rare_word_reward: float = _setting(
-        0.0, "With copy_from_source: reward for each unknown source word that an output keeps."
+        3.0, "With copy_from_source: reward for each unknown source word that an output keeps."
     )
 
     @property

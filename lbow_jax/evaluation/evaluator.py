@@ -23,6 +23,7 @@ _UNKNOWN_WORDS = (
     "at a precision of {precision:.1f}%"
 )
 _CHUNK = 16 * BATCH_SIZE
+UNAIDED = SearchConfig(rare_word_reward=0.0)  # Training judges the network alone.
 ROWS = {
     "clean": ("clean", "model"),
     "copy_source": ("clean", "copy the source"),
@@ -43,7 +44,7 @@ class Evaluator:
     def development_bleu(self, model: Model) -> Scores:
         """The paper protocol's BLEU scores for greedy search, which are quick to take."""
         groups = self.tokens("dev")
-        generated = generate_for(model, groups, SearchConfig())
+        generated = generate_for(model, groups, UNAIDED)
         return self.paper.score([own.outputs[0] for own in generated], groups, rouge=False)
 
     def evaluate(

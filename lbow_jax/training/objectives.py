@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from lbow_jax.config import Config, SearchConfig
+from lbow_jax.config import Config
 from lbow_jax.data.batches import Batch
-from lbow_jax.evaluation.evaluator import Evaluator, generate_for
+from lbow_jax.evaluation.evaluator import UNAIDED, Evaluator, generate_for
 from lbow_jax.model import Model
 from lbow_jax.models.network import Network
 from lbow_jax.training.cluster import Cluster
@@ -45,6 +45,6 @@ def make_step(
 
     # Linear BLEU is a first-order expansion, here around the starting model's precisions.
     groups = evaluator.tokens("dev")[:_CALIBRATION_SENTENCES]
-    outputs = [own.outputs[0] for own in generate_for(origin, groups, SearchConfig())]
+    outputs = [own.outputs[0] for own in generate_for(origin, groups, UNAIDED)]
     gain = LinearBleu.estimate(outputs, [group[1:] for group in groups])
     return RiskObjective(network, config, gain).step

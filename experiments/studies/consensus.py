@@ -49,7 +49,7 @@ def _study() -> None:
 
     if "decoders" in FLAGS.table:
         differences = [("bleu4", "greedy"), ("ibleu", "greedy"), ("ibleu", "beam")]
-        print(bench.table(rows, differences, speeds=True))
+        print(bench.table(rows, differences, speeds=True), flush=True)
     if "bags" in FLAGS.table:
         several = rows["mbr"].search
         one = dataclasses.replace(
@@ -57,17 +57,14 @@ def _study() -> None:
         )
         bags = {f"{s.bags} × {s.outputs_per_bag}": System(model, s) for s in (one, several)}
         first = next(iter(bags))
-        print(bench.table(bags, [("bleu4", first), ("ibleu", first)], speeds=True))
+        print(bench.table(bags, [("bleu4", first), ("ibleu", first)], speeds=True), flush=True)
     if "names" in FLAGS.table and FLAGS.plain_dir:
-        plain = Model.load(FLAGS.plain_dir)
-        for decoder in ("greedy", "beam"):
-            kept = tuned(model, decoder)
-            names = {
-                f"no pointer, {decoder}": tuned(plain, decoder),
-                "pointer": System(model, dataclasses.replace(kept.search, rare_word_reward=0.0)),
-                "pointer and reward": kept,
-            }
-            print(bench.table(names, [("ibleu", next(iter(names)))]))
+        names = {
+            "no pointer": System(Model.load(FLAGS.plain_dir), SearchConfig()),
+            "pointer": System(model, SearchConfig(rare_word_reward=0.0)),
+            "pointer and reward": rows["greedy"],
+        }
+        print(bench.table(names, [("ibleu", "no pointer"), ("ibleu", "pointer")]), flush=True)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -46,6 +46,13 @@ flags.DEFINE_multi_string(
 flags.DEFINE_multi_string(
     "forbid", [], "Words or phrases that no output may have, separated by commas.", FLAGS
 )
+flags.DEFINE_bool(
+    "keep_names",
+    True,
+    "With a --copy_from_source model: require each sentence's names and numbers, unless --bag, "
+    "--require or --forbid is given.",
+    FLAGS,
+)
 flags.DEFINE_bool("allow_copy", False, "Let a sentence be its own paraphrase.", FLAGS)
 flags.DEFINE_bool("explain", False, "Show each sentence's neighbours, bag and output.", FLAGS)
 flags.DEFINE_bool("json", False, "Print one JSON object for each line.", FLAGS)
@@ -94,7 +101,9 @@ def _run(table: Table | None) -> None:
             paraphraser.model.search_config(settings.given(SearchConfig, FLAGS)),
             n=FLAGS.n,
             allow_copy=FLAGS.allow_copy,
-            controls=Controls(FLAGS.bag, ", ".join(FLAGS.require), ", ".join(FLAGS.forbid)),
+            controls=Controls(
+                FLAGS.bag, ", ".join(FLAGS.require), ", ".join(FLAGS.forbid), FLAGS.keep_names
+            ),
             explain=FLAGS.explain,
             read_ahead=1 if FLAGS.input == "-" and sys.stdin.isatty() else READ_AHEAD,
         )

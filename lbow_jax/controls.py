@@ -1,5 +1,6 @@
 """What a user may ask of a paraphrase: another bag, and words to require or forbid."""
 
+import itertools
 import logging
 import numbers
 import re
@@ -7,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from lbow_jax.config import title
-from lbow_jax.data.vocabulary import SPECIALS
+from lbow_jax.data.vocabulary import SPECIALS, telling_forms
 from lbow_jax.decoding.constraints import UNREACHABLE, Automaton, Phrase, build_automaton
 from lbow_jax.decoding.generate import Scored, Tokens
 from lbow_jax.model import Model
@@ -20,6 +21,7 @@ _log = logging.getLogger(__name__)
 _COMMA = re.compile(r"(?<!\d),|,(?!\d{3})")  # Not that of 1,000.
 _MOST_VOTES = 1_000_000
 _MOST_TRANSITIONS = 2**21
+_MOST_NAMES = 6  # Each one doubles the automaton.
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,14 @@ class Controls:
             A bag makes words likelier and guarantees nothing.
         require: Words or phrases that every output contains. A string is split at commas.
         forbid: Words or phrases that no output contains. A string is split at commas.
+        keep_names: Require each sentence's own names and numbers, if the model was trained with
+            `copy_from_source` and none of the above is given.
     """
 
     bag: BagSpec | None = None
     require: Phrases = ()
     forbid: Phrases = ()
+    keep_names: bool = True
 
 
 class BagEdit:
@@ -181,6 +186,28 @@ class Constraints:
                 f"the required phrases take at least {needed} tokens, and this model writes at "
                 f"most {most}"
             )
+
+
+def names_in(source: Tokens, model: Model) -> list[str]:
+    """The runs of names and numbers in the part of a sentence that the model reads.
+
+    A known word is a name if it has capitals both here and in its usual form.
+    """
+    vocabulary, telling = model.vocabulary, set(telling_forms(source))
+
+    def is_name(token: str) -> bool:
+        word = token.lower()
+        if any(map(str.isdigit, word)):
+            return True
+        if token == word or word in model.function_words:
+            return False
+        return word not in vocabulary or (token in telling and vocabulary.spell([word]) != [word])
+
+    runs = (
+        list(run) for kept, run in itertools.groupby(source[: model.most_words], is_name) if kept
+    )
+    names = (" ".join(run) for run in runs if model.tokenizer.split(" ".join(run)) == run)
+    return list(dict.fromkeys(names))[:_MOST_NAMES]
 
 
 def _check_size(required: Sequence[Phrase], forbidden: Sequence[Phrase]) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lbow_jax.config import CONSENSUS, SearchConfig, title
-from lbow_jax.controls import BagEdit, BagSpec, Constraints, Controls, Phrases
+from lbow_jax.controls import BagEdit, BagSpec, Constraints, Controls, Phrases, names_in
 from lbow_jax.data.tokenizer import detokenize, ends_sentence, is_word
 from lbow_jax.decoding import consensus, generate
 from lbow_jax.decoding.constraints import Automaton
@@ -30,6 +30,7 @@ _NARROWEST_CONSTRAINED = 10
 class _Checked(NamedTuple):
     edit: BagEdit | None
     constraints: Constraints
+    keeps_names: bool
 
 
 @dataclass
@@ -41,6 +42,7 @@ class _Job:
     edit: BagEdit | None
     constraints: Constraints
     automaton: Automaton | None
+    named: bool = False  # The constraints are its own names, which a free search may keep anyway.
     bag: Scored | None = None
     absent: list[str] = field(default_factory=list)
     plan: Plan | None = None
@@ -80,20 +82,21 @@ class Paraphraser:
         bag: BagSpec | None = None,
         require: Phrases = (),
         forbid: Phrases = (),
+        keep_names: bool = True,
     ) -> list[list[str]]:
         """Up to `n` distinct paraphrases of each sentence, as ordinary text.
 
         The first comes from the model's own bag, and each of the others from a bag drawn for it.
         Outputs that differ from the source, or from each other, only in case and punctuation count
         as the same. There may be fewer than `n`, and a sentence without words gets none. Unknown
-        words and shortened sentences are logged as warnings. `Controls` explains `bag`, `require`
-        and `forbid`. Settings that are left out are the model's tuned ones, if it has any.
+        words and shortened sentences are logged as warnings. `Controls` explains the last four
+        arguments. Settings that are left out are the model's tuned ones, if it has any.
         """
         given = {"decoder": decoder, "beam_size": beam_size, "length_penalty": length_penalty}
         given |= {"temperature": temperature, "novelty": novelty, "seed": seed}
         given |= {"rare_word_reward": rare_word_reward}
         search = self.model.search_config({k: v for k, v in given.items() if v is not None})
-        controls = Controls(bag, require, forbid)
+        controls = Controls(bag, require, forbid, keep_names)
         results = self.stream(sentences, search, n=n, allow_copy=allow_copy, controls=controls)
         return [result.paraphrases for result in results]
 
@@ -129,9 +132,7 @@ class Paraphraser:
             coverage = Coverage()
             while jobs := list(itertools.islice(remaining, read_ahead)):
                 self._plan(jobs, search.seed, explain)
-                for requires in (False, True):
-                    alike = [job for job in jobs if bool(job.constraints.required) == requires]
-                    self._find(alike, _constrained(search) if requires else search, n, allow_copy)
+                self._complete(jobs, search, n, allow_copy)
                 for job in jobs:
                     result = self._result(job, explain)
                     coverage.add(result, job.absent)
@@ -178,10 +179,12 @@ class Paraphraser:
         if text is _ABSENT or not isinstance(controls, Controls | _Checked):
             raise InputError("controls must be one Controls, or have one for each sentence")
         try:
-            edit, constraints = (
+            edit, constraints, keeps_names = (
                 self._check(controls) if isinstance(controls, Controls) else controls
             )
             source = self._split(text)
+            if keeps_names and (names := names_in(source, self.model)):
+                return _Job(text, source, edit, Constraints(names, (), self.model), None, True)
             automaton = constraints.automaton_for(source) if _wording(source) else None
         except InputError as error:
             raise InputError(f"sentence {number}: {error}") from None
@@ -195,7 +198,10 @@ class Paraphraser:
                 "with --bag"
             )
         edit = None if controls.bag is None else BagEdit(controls.bag, self.model)
-        return _Checked(edit, Constraints(controls.require, controls.forbid, self.model))
+        constraints = Constraints(controls.require, controls.forbid, self.model)
+        steered = bool(edit or constraints.required or constraints.forbidden)
+        keeps_names = controls.keep_names and config.copy_from_source and not steered
+        return _Checked(edit, constraints, keeps_names)
 
     def _plan(self, jobs: Sequence[_Job], seed: int, explain: bool) -> None:
         """Gives the jobs their plans, if wanted, and their edited bags."""
@@ -209,6 +215,20 @@ class Paraphraser:
                 job.plan = Plan.of(job.source, neighbours, bag)
             if job.edit and job.source:
                 job.bag, job.absent = job.edit.apply(bag)
+
+    def _complete(self, jobs: Sequence[_Job], search: SearchConfig, n: int, copy: bool) -> None:
+        """Names are forced only on the sentences whose free search has lost one."""
+        asked = [job for job in jobs if job.constraints.required and not job.named]
+        self._find(asked, _constrained(search), n, copy)
+        self._find(
+            [job for job in jobs if job.named or not job.constraints.required], search, n, copy
+        )
+        lacking = [job for job in jobs if job.named and len(job.found) < n]
+        for job in lacking:
+            job.named, job.automaton = False, job.constraints.automaton_for(job.source)
+        # A reward would only pull the required words forward.
+        unrewarded = dataclasses.replace(search, rare_word_reward=0.0)
+        self._find(lacking, _constrained(unrewarded), n, copy)
 
     def _find(self, jobs: Sequence[_Job], search: SearchConfig, n: int, allow_copy: bool) -> None:
         """Takes one output from each latent, then searches more widely for what is missing."""
@@ -227,6 +247,7 @@ class Paraphraser:
                 (job, Request(job.source, draw, job.bag, job.automaton))
                 for job in jobs
                 if len(job.found) < n and _wording(job.source)
+                if config is search or not job.named
                 for draw in range(draws if job.bag is None else 1)
             ]
             requests = [request for _, request in wanting]

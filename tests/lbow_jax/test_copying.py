@@ -3,8 +3,10 @@ import string
 
 import pytest
 
-from lbow_jax import InputError, Paraphraser
+from lbow_jax import InputError, Model, Paraphraser
 from lbow_jax.config import make_config
+from lbow_jax.controls import names_in
+from lbow_jax.data.tokenizer import Tokenizer
 from lbow_jax.data.vocabulary import PAD, UNKNOWN, Vocabulary
 from lbow_jax.training.loop import train
 
@@ -21,6 +23,23 @@ def test_unknown_words_get_the_first_place_that_they_have_in_their_own_source():
     assert vocabulary.decode([7, 4, 5], sentences[0]) == ["oslo", "in", "priya"]
 
 
+@pytest.mark.parametrize(
+    ("sentence", "names"),
+    [
+        ("Can I buy a Raspberry Pi 5 in Oslo, or in Oslo?", ["Raspberry Pi 5", "Oslo"]),
+        ("Priya likes haskell and a pi.", ["Priya"]),
+        ("Pi Is What I Buy", []),
+        ("Why Buy a Pi for 3.5 euros?", ["Pi", "3.5"]),
+        ("1 a 2 a 3 a 4 a 5 a 6 a 7", list("123456")),
+        (f"{'a ' * 15}Oslo", []),
+    ],
+)
+def test_what_counts_as_a_name(sentence, names):
+    vocabulary = Vocabulary(["I", "Pi", "Raspberry", "buy", "a"])
+    model = Model(make_config("tiny", {}), Tokenizer(), vocabulary, {}, 0)
+    assert names_in(model.tokenizer.split(sentence), model) == names
+
+
 def test_a_model_learns_to_move_names_that_it_has_never_seen(tmp_path):
     rng = random.Random(0)
     names = (["".join(rng.choices(string.ascii_lowercase, k=8)) for _ in "abc"] for _ in range(400))
@@ -35,6 +54,13 @@ def test_a_model_learns_to_move_names_that_it_has_never_seen(tmp_path):
     model, sentence = Paraphraser.load(tmp_path / "run"), "Where can Priya buy a iPad in Oslo?"
     found = model.paraphrase([sentence], decoder="greedy")
     assert found == [["Which shop in Oslo sells Priya a iPad?"]]
+    # It has never seen four unknown words, or a name of two.
+    harder = [sentence, "Where can Priya buy Pi 5 in Oslo?", "", "5"]
+    free, kept = (model.paraphrase(harder, decoder="greedy", keep_names=on) for on in (False, True))
+    assert "Pi 5" not in free[1][0]
+    assert all(name in kept[1][0] for name in ("Priya", "Pi 5", "Oslo"))
+    assert [kept[0], kept[2]] == [free[0], []]
+    assert "5" in kept[3][0]
     [[text]] = model.paraphrase([sentence], require="Oslo Priya", forbid="ipad")
     assert "Oslo Priya" in text
     assert "ipad" not in text.lower()

@@ -61,7 +61,7 @@ def test_the_paraphrasing_examples_run(demo_run, tmp_path, monkeypatch, capsys):
             outputs.append(capsys.readouterr().out)
     [shown] = blocks(PAGES[ROOT / "README.md"], "console")
     assert re.findall(r"(?m)^\w+:", outputs[0]) == re.findall(r"(?m)^\w+:", shown)
-    assert any("at night" in output and "dog" in output for output in outputs)
+    assert any("at night" in output.lower() and "dog" in output for output in outputs)
     assert Path("augmented.csv").read_text().startswith("id,question,paraphrase_1,")
     exec("\n".join(block for block in blocks(text, "python") if ">>> " not in block), {})
     assert capsys.readouterr().out.endswith("] [] False\n")

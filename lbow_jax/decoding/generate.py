@@ -78,15 +78,15 @@ def generate(
 
 def plan(model: Model, sources: Sequence[Tokens], seed: int) -> list[tuple[list[Scored], Scored]]:
     """For each source, each word's neighbours (one a head), and the bag that `generate` uses."""
-    plans = []
+    plans = {}
     for places, query in _queries(model, list(map(Request, sources)), seed, BATCH_SIZE):
         planned = _jitted_plan(model.network, model.params, query)
         (words, probabilities), bag = jax.device_get(planned)
-        for row in range(len(places)):
+        for row, place in enumerate(places):
             positions = zip(words[row], probabilities[row], strict=True)
             neighbours = [_scored(model, *position) for position in positions]
-            plans.append((neighbours, _scored(model, bag.words[row], bag.votes[row])))
-    return plans
+            plans[place] = neighbours, _scored(model, bag.words[row], bag.votes[row])
+    return [plans[place] for place in range(len(sources))]
 
 
 def _plan(network: Network, params: Params, query: Query) -> tuple[Any, Any]:

@@ -48,8 +48,13 @@ def test_a_consensus_is_a_sentence_of_a_lattice_that_can_be_saved(demo_run, tmp_
     [outputs] = paraphraser.paraphrase([SENTENCE], decoder=decoder, n=2)
     sr.write_forests(tmp_path / "a.forests", [paraphraser.lattice(SENTENCE)])
     [lattice] = sr.read_forests(tmp_path / "a.forests")
-    assert sr.count(lattice.graph) > 32
     assert len(set(outputs)) == 2
     for output in outputs:
         words = paraphraser.model.tokenizer.tokenize(output)
         assert sr.intersect(lattice, words) or sr.intersect(lattice, words[:-1])
+
+
+def test_a_merged_lattice_holds_more_sentences_than_were_sampled(demo_run):
+    search = SearchConfig(decoder="mbr", lattice_search="sample", outputs_per_bag=8, sharpness=0)
+    lattice = Paraphraser.load(demo_run("lbow_gumbel")).lattice(SENTENCE, search)
+    assert sr.count(lattice.graph) > search.bags * search.outputs_per_bag

@@ -58,13 +58,13 @@ def _study() -> None:
         bags = {f"{s.bags} × {s.outputs_per_bag}": System(model, s) for s in (one, several)}
         first = next(iter(bags))
         print(bench.table(bags, [("bleu4", first), ("ibleu", first)], speeds=True), flush=True)
-    if "names" in FLAGS.table and FLAGS.plain_dir:
-        names = {
-            "no pointer": System(Model.load(FLAGS.plain_dir), SearchConfig()),
-            "pointer": System(model, SearchConfig(rare_word_reward=0.0)),
-            "pointer and reward": rows["greedy"],
-        }
-        print(bench.table(names, [("ibleu", "no pointer"), ("ibleu", "pointer")]), flush=True)
+    if "names" in FLAGS.table and model.config.model.copy_from_source:
+        names = {}
+        if FLAGS.plain_dir:
+            names["no pointer"] = System(Model.load(FLAGS.plain_dir), SearchConfig())
+        names["pointer"] = System(model, SearchConfig(rare_word_reward=0.0))
+        differences = [("ibleu", name) for name in names]
+        print(bench.table(names | {"pointer and reward": rows["greedy"]}, differences), flush=True)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -7,12 +7,14 @@ The PyTorch baselines need the `benchmark` extra. Run it on a quiet machine.
 
 import importlib
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from absl import flags
 
 from experiments.support import cli
+from semiring.files import InputError
 
 _SUITES = {
     "training": "training_step",
@@ -35,10 +37,14 @@ flags.DEFINE_bool("quick", False, "Use small sizes, to check that the benchmark 
 
 
 def _benchmark() -> None:
+    checkout = Path(__file__).parents[1]
+    if not (checkout / "benchmarks/timings").is_dir():
+        raise InputError("the benchmarks are not installed: run this in a clone of the repository")
+    sys.path.insert(0, str(checkout))
     named = FLAGS.data_dir or os.environ.get("LBOW_DATA_DIR")
     data_dir = Path(named) if named else None
     for suite in _SUITES if FLAGS.suite == "all" else [FLAGS.suite]:
-        module = importlib.import_module(f"experiments.benchmarks.{_SUITES[suite]}")
+        module = importlib.import_module(f"benchmarks.timings.{_SUITES[suite]}")
         module.run(FLAGS.presets if suite == "training" else data_dir, quick=FLAGS.quick)
 
 

@@ -72,7 +72,7 @@ def _decode() -> None:
     if FLAGS.save_settings:
         inputs = FLAGS.forests, FLAGS.weights, FLAGS.references, FLAGS.symbols
         cli.check_output("save_settings", FLAGS.save_settings, inputs)
-    from semiring.decoding import tuning, variational
+    from semiring.decoding import fitting, variational
     from semiring.formats.references import read_references
     from semiring.training import metrics
 
@@ -85,8 +85,8 @@ def _decode() -> None:
         ids = [forest.name for forest, _ in forests]
         references = read_references(FLAGS.references, names=ids, allow_empty=silent)
     if FLAGS.tune:
-        scales = [_number(text, "scales") for text in FLAGS.scales or ()] or tuning.SCALES
-        tuned = tuning.tune_decoder(
+        scales = [_number(text, "scales") for text in FLAGS.scales or ()] or fitting.SCALES
+        tuned = fitting.tune_decoder(
             decoder, forests, references, metric=metric, scales=scales, **running
         )
         decoder = tuned.decoder

@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from absl import flags
 
 from experiments.support import cli, runtime, settings
-from lbow_jax.config import DataConfig, SearchConfig
+from lbow_jax.data.settings import DataConfig
+from lbow_jax.search.settings import SearchConfig
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)
@@ -26,7 +27,7 @@ def _evaluate() -> None:
     runtime.cache_compilations()
     from lbow_jax.data.datasets import load_dataset
     from lbow_jax.evaluation.evaluator import Evaluator, format_metrics
-    from lbow_jax.model import Model
+    from lbow_jax.trained import Model
 
     model = Model.load(FLAGS.model_dir)
     search = model.search_config(settings.given(SearchConfig, FLAGS) | {"decoder": FLAGS.decoder})

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from absl import flags
 
 from experiments.support import cli, runtime, settings
-from lbow_jax.config import DataConfig
 from lbow_jax.data.limits import load_lines
+from lbow_jax.data.settings import DataConfig
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)
@@ -25,8 +25,8 @@ def _list_neighbours() -> None:
     runtime.cache_compilations()
     from lbow_jax.data.datasets import load_dataset
     from lbow_jax.evaluation.bags import corpus_neighbours
-    from lbow_jax.model import Model
-    from lbow_jax.results import listing
+    from lbow_jax.paraphrasing.results import listing
+    from lbow_jax.trained import Model
 
     model = Model.load(FLAGS.model_dir)
     if FLAGS.input:

@@ -18,13 +18,13 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from experiments.support import cli, runtime, settings, usage
-from lbow_jax.config import SearchConfig
-from lbow_jax.data.augment import Table, open_table
 from lbow_jax.data.limits import MAX_LINE_LENGTH
+from lbow_jax.paraphrasing.table_column import Table, open_table
+from lbow_jax.search.settings import SearchConfig
 from semiring.files import InputError, read_lines, write_atomically
 
 if TYPE_CHECKING:
-    from lbow_jax.results import Result
+    from lbow_jax.paraphrasing.results import Result
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)
@@ -90,8 +90,8 @@ def _paraphrase() -> None:
 
 def _run(table: Table | None) -> None:
     runtime.cache_compilations()
-    from lbow_jax.controls import Controls
-    from lbow_jax.paraphraser import READ_AHEAD, Paraphraser
+    from lbow_jax.paraphrasing.controls import Controls
+    from lbow_jax.paraphrasing.paraphraser import READ_AHEAD, Paraphraser
 
     paraphraser = Paraphraser.load(FLAGS.model_dir)
 

@@ -17,7 +17,8 @@ from absl import flags
 
 from experiments.paper.rows import PUBLISHED, ROWS, parse_rows
 from experiments.support import cli, runtime, settings
-from lbow_jax.config import RiskConfig, make_config
+from lbow_jax.config import make_config
+from lbow_jax.training.settings import RiskConfig
 from semiring.files import write_atomically
 
 UNFINISHED = 75  # EX_TEMPFAIL

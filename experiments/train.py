@@ -30,7 +30,7 @@ def _train() -> None:
         import jax
 
         from lbow_jax.evaluation.evaluator import format_metrics
-        from lbow_jax.model import Model
+        from lbow_jax.trained import Model
         from lbow_jax.training.loop import train
 
         preset, overrides = settings.training_choices(FLAGS)

@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from experiments.support import cli, runtime, settings
-from lbow_jax.config import NOVELTIES, DataConfig, SearchConfig
+from lbow_jax.data.settings import DataConfig
+from lbow_jax.search.settings import NOVELTIES, SearchConfig
 from semiring.files import write_atomically
 
 if TYPE_CHECKING:
-    from lbow_jax.training.tuning import Trial
+    from lbow_jax.training.decoder_choice import Trial
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)
@@ -38,8 +39,8 @@ def _tune() -> None:
     from tabulate import tabulate
 
     from lbow_jax.data.datasets import load_dataset
-    from lbow_jax.model import Model
-    from lbow_jax.training.tuning import tune_decoding
+    from lbow_jax.trained import Model
+    from lbow_jax.training.decoder_choice import tune_decoding
 
     given = settings.given(SearchConfig, FLAGS)
     base = SearchConfig(**{name: given[name] for name in given.keys() - set(_TUNED)})

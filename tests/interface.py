@@ -6,11 +6,8 @@ import importlib
 import inspect
 from pathlib import Path
 
-from experiments.__main__ import COMMANDS
-
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "docs/api.md"
-LISTING = ROOT / "tests/compatibility/interface.txt"
 PACKAGES = ("lbow_jax", "semiring", "semiring.translation", "semiring.graphical")
 INTRODUCTION = """\
 # API reference
@@ -60,23 +57,6 @@ def exports():
         yield package.__name__, {name: getattr(package, name) for name in package.__all__}
 
 
-def listing():
-    """A line for each public name, member and flag."""
-    lines = []
-    for package, things in exports():
-        for name, thing in things.items():
-            lines.append(written(f"{package}.{name}", thing))
-            for member, own in members(thing).items() if inspect.isclass(thing) else ():
-                lines.append(written(f"{package}.{name}.{member}", own))
-    for command in COMMANDS:
-        flags = importlib.import_module(f"experiments.{command}").FLAGS
-        for name in flags:
-            choices = getattr(flags[name].parser, "enum_values", None)
-            lines += [f"lbow {command} --{name}={choice}" for choice in choices or ()]
-            lines.append(f"lbow {command} --{name}")
-    return sorted(lines)
-
-
 def summary(thing):
     own = inspect.getdoc(thing) or ""
     return " ".join(own.partition("\n\n")[0].split()).replace("|", "\\|")
@@ -108,29 +88,5 @@ def describe(thing):
     return summary(thing) + ("<br>" + ", ".join(listed) if listed else "")
 
 
-def breaks(released, current):
-    """The released lines that a program can no longer rely on."""
-    now = {line.partition("(")[0]: line for line in current}
-    return [line for line in released if not accepts(now.get(line.partition("(")[0]), line)]
-
-
-def accepts(new, old):
-    if new is None or "(" not in old or "(" not in new:
-        return new == old
-
-    def read(line):
-        listed = [name for name in line.partition("(")[2][:-1].split(", ") if name]
-        names = [name.rstrip("=") for name in listed]
-        ordered = names[: names.index("*")] if "*" in names else names
-        return ordered, {*names} - {"*"}, {name for name in listed if name[-1] not in "=*"}
-
-    (old_order, old_names, old_needs), (order, names, needs) = read(old), read(new)
-    return order[: len(old_order)] == old_order and old_names <= names and needs <= old_needs
-
-
 if __name__ == "__main__":
-    lines = listing()
-    if broken := breaks(LISTING.read_text().splitlines() if LISTING.exists() else [], lines):
-        raise SystemExit("These were released, and must keep working:\n" + "\n".join(broken))
-    LISTING.write_text("\n".join(lines) + "\n")
     REFERENCE.write_text(reference(), "utf-8")

@@ -31,8 +31,10 @@ def blocks(text, languages):
 def commands(text):
     """The module and the flags of each command in a page's shell examples."""
     lines = "\n".join(blocks(text, "sh|console")).replace("\\\n", "")
-    for name, rest in re.findall(r"(?:lbow |python -m experiments\.)([\w.]+)([^\n<>;#|]*)", lines):
-        yield importlib.import_module(f"experiments.{name}"), shlex.split(rest)
+    pattern = r"(?:lbow |python -m experiments\.|python -m (?=benchmarks))([\w.]+)([^\n<>;#|]*)"
+    for name, rest in re.findall(pattern, lines):
+        module = name if name.startswith("benchmarks.") else f"experiments.{name}"
+        yield importlib.import_module(module), shlex.split(rest)
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)

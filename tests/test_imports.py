@@ -10,10 +10,10 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # Each part may import itself and those before it. docs/architecture.md explains them.
 LAYERS = {
-    "semiring": "lazy files bleu core structures forests training decoding graphical formats "
+    "semiring": "files storage bleu core structures forests training decoding graphical formats "
     "translation __init__",
-    "lbow_jax": "config schema data storage models model decoding results controls paraphraser "
-    "evaluation training __init__",
+    "lbow_jax": "settings data config weights nn trained search paraphrasing evaluation "
+    "training __init__",
     "experiments": "support paper",
 }
 ORDER = [f"{package}.{part}" for package, parts in LAYERS.items() for part in parts.split()]
@@ -32,9 +32,11 @@ def imported(source):
 
 def layer(name):
     package, part, *_ = [*name.split("."), "__init__"]
+    if package == "lbow_jax" and "settings" in name.split("."):  # Each part's, which need no JAX.
+        part = "settings"
     if f"{package}.{part}" in ORDER:
         return ORDER.index(f"{package}.{part}")
-    if package == "experiments":
+    if package in ("experiments", "benchmarks"):
         return len(ORDER)
     return ORDER.index(f"{package}.__init__") if package in LAYERS else -1
 

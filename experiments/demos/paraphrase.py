@@ -18,7 +18,7 @@ flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, req
 def _show() -> None:
     runtime.cache_compilations()
     from lbow_jax.data.datasets import load_dataset
-    from lbow_jax.paraphraser import Paraphraser
+    from lbow_jax.paraphrasing.paraphraser import Paraphraser
 
     paraphraser = Paraphraser.load(FLAGS.model_dir)
     model = paraphraser.model

@@ -12,12 +12,14 @@ import jax
 
 from experiments.paper.rows import COPY, LATENT, ROWS, WIDENED
 from experiments.paper.tables import Run, copy_run
-from lbow_jax.config import Config, ModelConfig, make_config
+from lbow_jax.config import Config, make_config
 from lbow_jax.evaluation.evaluator import Evaluator
-from lbow_jax.models.network import Network, count_parameters
+from lbow_jax.nn.network import Network, count_parameters
+from lbow_jax.nn.settings import ModelConfig
 from lbow_jax.training.loop import OutOfTimeError, build_vocabulary, train
 from lbow_jax.training.outcome import read_metrics, read_outputs
-from lbow_jax.training.workdir import BusyError, is_finished
+from lbow_jax.training.workdir import is_finished
+from semiring.storage import BusyError
 
 _log = logging.getLogger(__name__)
 

@@ -1,6 +1,7 @@
 """One flag for each field of a group of settings."""
 
 import dataclasses
+import enum
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,9 @@ from typing import Any
 from absl import flags
 
 from experiments.support import usage
-from lbow_jax.config import PRESETS, SECTIONS, DataConfig, DatasetSettings, Settings
+from lbow_jax.config import PRESETS, SECTIONS
+from lbow_jax.data.settings import DataConfig, DatasetSettings
+from lbow_jax.settings import Settings
 
 _FROM_PRESET = {
     *(name for preset in PRESETS.values() for name in preset),
@@ -39,21 +42,20 @@ def define_flags(
     """A flag shows no default if a preset decides it, or if `defaults` maps it to None."""
     title = _TITLES.get(section.__name__, "Settings")
     place: dict[str, Any] = {"flag_values": flag_values, "module_name": usage.heading(title)}
-    for field in dataclasses.fields(section):
-        if field.name in without:
+    for name, field in section.fields().items():
+        if name in without:
             continue
-        default = None if field.name in _FROM_PRESET else field.default
-        default = (defaults or {}).get(field.name, default)
-        description, choices = field.metadata["help"], list(field.metadata["choices"])
-        if choices:
-            flags.DEFINE_enum(field.name, default, choices, description, **place)
+        default = (defaults or {}).get(name, None if name in _FROM_PRESET else field.default)
+        if isinstance(field.type, enum.EnumType):
+            choices: list[str] = [member.value for member in field.type.__members__.values()]
+            flags.DEFINE_enum(name, default, choices, field.metadata["help"], **place)
         else:
-            _DEFINE[field.type](field.name, default, description, **place)
+            _DEFINE[field.type](name, default, field.metadata["help"], **place)
 
 
 def given(section: type[Settings], flag_values: flags.FlagValues) -> dict[str, Any]:
     """The settings that are on the command line."""
-    names = (field.name for field in dataclasses.fields(section) if field.name in flag_values)
+    names = (name for name in section.fields() if name in flag_values)
     return {name: flag_values[name].value for name in names if flag_values[name].present}
 
 

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lbow_jax.config import ModelConfig, TrainConfig
 from lbow_jax.data.bags import content_mask, own_bags, target_bags
 from lbow_jax.data.vocabulary import END, PAD, Vocabulary
+from lbow_jax.nn.settings import ModelConfig
+from lbow_jax.training.settings import TrainConfig
 
 
 class Batch(NamedTuple):
@@ -85,8 +86,8 @@ class Batches:
         # Sorting exponential waiting times draws by weight, without replacement.
         uniform = np.random.default_rng([self._config.seed, 1, step]).random(candidates.shape)
         waits = -np.log1p(-uniform)
-        if self._config.consensus and step >= self._config.consensus_after:
-            waits *= np.exp(-self._config.consensus * self._agreement[candidates])
+        if self._config.agreement and step >= self._config.agreement_after:
+            waits *= np.exp(-self._config.agreement * self._agreement[candidates])
         drawn = np.argsort(np.where(slots < others, waits, np.inf))[:, : self._targets]
         chosen = np.take_along_axis(candidates, drawn, axis=1)
         present, rows = rows < size, np.minimum(rows, size - 1)

@@ -5,10 +5,10 @@ import hashlib
 import json
 from dataclasses import dataclass
 
-from lbow_jax.config import DATASETS, DataConfig
 from lbow_jax.data import demo, mscoco, quora
 from lbow_jax.data.download import data_folder
 from lbow_jax.data.groups import Group, read_groups
+from lbow_jax.data.settings import DATASETS, DataConfig
 from lbow_jax.data.splits import split_at_random, split_by_cluster
 from lbow_jax.data.tokenizer import Tokenizer
 from semiring.files import InputError

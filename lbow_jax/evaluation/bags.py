@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from lbow_jax.config import title
 from lbow_jax.data.bags import content_mask, own_bags, target_bags
 from lbow_jax.data.vocabulary import PAD, SPECIALS
-from lbow_jax.decoding.generate import BATCH_SIZE, Generated, Scored, Tokens
 from lbow_jax.evaluation.scores import Scores
-from lbow_jax.model import Model
-from lbow_jax.models.network import Network, Params
+from lbow_jax.nn.network import Network, Params
+from lbow_jax.nn.settings import title
+from lbow_jax.search.generate import BATCH_SIZE, Generated, Scored, Tokens
+from lbow_jax.trained import Model
 from semiring.files import InputError
 
 TITLES = {

@@ -1,22 +1,22 @@
 """Scores a model's own output under both protocols, beside the score of copying the source."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 from tabulate import tabulate
 from tqdm import tqdm
 
-from lbow_jax.config import SearchConfig, title
 from lbow_jax.data.datasets import Dataset
 from lbow_jax.data.groups import Group
-from lbow_jax.decoding.consensus import decode
-from lbow_jax.decoding.generate import BATCH_SIZE, Generated, Request, Tokens
 from lbow_jax.evaluation import bags, clean
 from lbow_jax.evaluation.paper import PaperProtocol
 from lbow_jax.evaluation.scores import TITLES, Scores
-from lbow_jax.model import Model
-from lbow_jax.models.network import count_parameters
+from lbow_jax.nn.network import count_parameters
+from lbow_jax.nn.settings import title
+from lbow_jax.search.decoders import decode
+from lbow_jax.search.generate import BATCH_SIZE, Generated, Request, Tokens
+from lbow_jax.search.settings import SearchConfig
+from lbow_jax.trained import Model
 
 _UNKNOWN_WORDS = (
     "of {in_references:,} unknown source words that a reference has, {recall:.1f}% are kept, "
@@ -72,7 +72,7 @@ class Evaluator:
                 "parameters": count_parameters(model.network),
             },
             "data": {"part": part, "sentences": len(groups)},
-            "search": dataclasses.asdict(search),
+            "search": search.to_dict(),
         }
         metrics["unknown_words"] = unknown_word_scores(model, groups, outputs)
         if config.architecture.plans or config.architecture.needs_bag:

@@ -1,7 +1,6 @@
 """A run's report: one HTML file that needs nothing else."""
 
 import base64
-import dataclasses
 import io
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,14 +9,15 @@ import jinja2
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from lbow_jax.config import SearchConfig, title
 from lbow_jax.data.groups import Group
-from lbow_jax.decoding import generate
 from lbow_jax.evaluation import bags
 from lbow_jax.evaluation.evaluator import ROWS, generate_for
 from lbow_jax.evaluation.scores import TITLES
-from lbow_jax.model import Model
-from lbow_jax.results import Plan, shown
+from lbow_jax.nn.settings import title
+from lbow_jax.paraphrasing.results import Plan, shown
+from lbow_jax.search import generate
+from lbow_jax.search.settings import SearchConfig
+from lbow_jax.trained import Model
 
 Curve = Sequence[Mapping[str, float]]
 
@@ -50,7 +50,7 @@ def render_report(
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    config = dataclasses.asdict(model.config)
+    config = model.config.to_dict()
     if model.config.train.objective != "risk":
         del config["risk"]
     return environment.get_template("report.html").render(

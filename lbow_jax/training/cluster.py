@@ -15,8 +15,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from lbow_jax.config import TrainConfig
 from lbow_jax.data.batches import Batch
+from lbow_jax.training.settings import TrainConfig
 from semiring.files import InputError
 
 

@@ -13,20 +13,21 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from lbow_jax import schema
-from lbow_jax.config import Config, RunConfig, title
+from lbow_jax.config import Config
 from lbow_jax.data.bags import read_function_words
 from lbow_jax.data.batches import Batches
 from lbow_jax.data.datasets import Dataset, load_dataset
 from lbow_jax.data.vocabulary import PAD, SPECIALS, Vocabulary
 from lbow_jax.evaluation.evaluator import Evaluator
-from lbow_jax.model import Model
-from lbow_jax.models.layers import Compute
-from lbow_jax.models.network import Network, Params, count_parameters
+from lbow_jax.nn.layers import Compute
+from lbow_jax.nn.network import Network, Params, count_parameters
+from lbow_jax.nn.settings import title
+from lbow_jax.trained import Model
 from lbow_jax.training import objectives, workdir
 from lbow_jax.training.cluster import Cluster
 from lbow_jax.training.monitor import DivergedError, Monitor
 from lbow_jax.training.outcome import write_outcome
+from lbow_jax.training.settings import RunConfig
 from lbow_jax.training.step import TrainState, init_state, jitted_init_state
 from lbow_jax.training.workdir import Best, Checkpoint
 from semiring.files import InputError, PathLike
@@ -66,7 +67,6 @@ def train(
         deadline: A `time.monotonic()` after which training stops with `OutOfTimeError`.
         evaluator: One for `config.data`, which saves several runs from each loading the data.
     """
-    schema.check_sizes(config)
     folder, cluster = Path(folder).expanduser(), Cluster(config.train)
     with contextlib.ExitStack() as held:
         with cluster.together():

@@ -7,8 +7,8 @@ from typing import Any
 from lbow_jax.config import Config
 from lbow_jax.data.batches import Batch
 from lbow_jax.evaluation.evaluator import UNAIDED, Evaluator, generate_for
-from lbow_jax.model import Model
-from lbow_jax.models.network import Network
+from lbow_jax.nn.network import Network
+from lbow_jax.trained import Model
 from lbow_jax.training.cluster import Cluster
 from lbow_jax.training.step import TrainState, jitted_train_step
 from semiring.files import InputError

@@ -4,22 +4,28 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from lbow_jax import schema, storage
-from lbow_jax.config import SearchConfig
+import msgspec
+
 from lbow_jax.evaluation.evaluator import ROWS, Evaluator
 from lbow_jax.evaluation.scores import TITLES
-from lbow_jax.model import Model
+from lbow_jax.search.settings import SearchConfig
+from lbow_jax.trained import Model
 from lbow_jax.training.workdir import METRICS, OUTPUTS, REPORT, Checkpoint
-from semiring.files import InputError, read_lines
+from semiring import storage
+from semiring.files import read_lines
 
 _log = logging.getLogger(__name__)
-_METRICS = {
-    **dict.fromkeys(ROWS, dict.fromkeys(TITLES, float)),
-    "signatures": {str: str},
-    "model": {"name": str, "step": int, "parameters": int},
-    "data": {"part": str, "sentences": int},
-    "search": {"decoder": str},
-}
+_SCORES = msgspec.defstruct("Scores", [(name, float) for name in TITLES])
+_METRICS = msgspec.defstruct(
+    "Metrics",
+    [
+        *((row, _SCORES) for row in ROWS),
+        ("signatures", dict[str, str]),
+        ("model", msgspec.defstruct("Model", [("name", str), ("step", int), ("parameters", int)])),
+        ("data", msgspec.defstruct("Data", [("part", str), ("sentences", int)])),
+        ("search", msgspec.defstruct("Search", [("decoder", str)])),
+    ],
+)
 
 
 def write_outcome(
@@ -46,9 +52,9 @@ def write_outcome(
 def read_metrics(folder: Path) -> dict[str, Any] | None:
     """None if they are absent or damaged, since they can be taken again."""
     try:
-        metrics = storage.read_json(folder / METRICS)
-        schema.check(metrics, _METRICS)
-    except InputError:
+        metrics = storage.read_json(folder / METRICS, dict)
+        msgspec.convert(metrics, _METRICS)
+    except ValueError:
         return None
     return metrics
 

@@ -18,10 +18,10 @@ import semiring as sr
 from lbow_jax.config import Config
 from lbow_jax.data.batches import Batch
 from lbow_jax.data.vocabulary import END, PAD, UNKNOWN
-from lbow_jax.decoding import rewards
-from lbow_jax.decoding.lattices import Routes, pack
-from lbow_jax.decoding.search import Query, search
-from lbow_jax.models.network import Network, Params, teacher_inputs
+from lbow_jax.nn.network import Network, Params, teacher_inputs
+from lbow_jax.search import rewards
+from lbow_jax.search.lattices import Routes, pack
+from lbow_jax.search.loop import Query, search
 from lbow_jax.training.step import TrainState, apply_gradients, penalised
 from semiring.bleu import Sentence, reference_counts
 

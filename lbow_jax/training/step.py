@@ -10,9 +10,9 @@ import optax
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
-from lbow_jax.config import TrainConfig
 from lbow_jax.data.batches import Batch
-from lbow_jax.models.network import Losses, Network, Noise, Params, init_params, with_word_biases
+from lbow_jax.nn.network import Losses, Network, Noise, Params, init_params, with_word_biases
+from lbow_jax.training.settings import TrainConfig
 
 _SOURCE_AXES = (0, 2, 2)  # Of the fields of `Noise`.
 

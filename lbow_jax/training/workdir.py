@@ -1,29 +1,50 @@
 """A run's folder: its claim on a configuration, and its checkpoint."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
+import msgspec
 
-from lbow_jax import schema, storage
+from lbow_jax import weights
 from lbow_jax.config import Config
-from lbow_jax.models.network import Params
+from lbow_jax.nn.network import Params
 from lbow_jax.training.step import TrainState
-from semiring.files import InputError, check_version
+from semiring import storage
+from semiring.files import InputError
 
 FORMAT_VERSION = 1
 MODEL, METRICS, OUTPUTS, REPORT = "model", "metrics.json", "outputs.txt", "report.html"
-_RUN, _CHECKPOINT, _LOCK = "run.json", "checkpoint.safetensors", ".lock"
+_RUN, _CHECKPOINT = "run.json", "checkpoint.safetensors"
 # Files may move. What they hold is compared by fingerprint.
 _LOCATIONS = (
     *("data_dir", "train_file", "dev_file", "test_file", "encoding", "function_words", "init_from"),
 )
-_POINTS = [{str: float, "step": int}]
-_NOTES = {"best?": {"step": int, "score": float}, "history": _POINTS, "curves?": _POINTS}
+_Points = tuple[dict[str, int | float], ...]
+
+
+class _Description(msgspec.Struct):
+    format_version: int
+    config: dict[str, Any]
+    fingerprints: dict[str, str]
+
+
+class _Score(msgspec.Struct):
+    step: int
+    score: float
+
+
+class _Notes(msgspec.Struct):
+    format_version: int
+    best: _Score | None
+    history: _Points
+    curves: _Points
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(point.get("step"), int) for point in self.history + self.curves):
+            raise ValueError("a point of a curve has no step")
 
 
 @dataclass(frozen=True)
@@ -45,10 +66,6 @@ class Checkpoint:
     curves: tuple[dict[str, float], ...] = ()
 
 
-class BusyError(InputError):
-    """Another process holds the work directory."""
-
-
 @contextlib.contextmanager
 def claim(folder: Path, config: Config) -> Iterator[None]:
     """Holds the folder for one process, unless it belongs to another run or to something else."""
@@ -58,13 +75,7 @@ def claim(folder: Path, config: Config) -> Iterator[None]:
         n for n in (MODEL, METRICS, OUTPUTS, REPORT, _CHECKPOINT) if (folder / n).exists()
     ]:
         raise InputError(f"{folder} has {taken[0]} but no {_RUN}: choose another --workdir")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / _LOCK, blocking=False).acquire()
-    except filelock.Timeout:
-        raise BusyError(f"another process is training in {folder}") from None
-    with lock:
-        storage.remove_leftovers(folder)
+    with storage.holding(folder, "training"):
         storage.remove_leftovers(folder / MODEL)
         yield
 
@@ -75,7 +86,7 @@ def is_finished(folder: Path, config: Config, data_fingerprint: str) -> bool:
         return False
     stored, fingerprints = _stored(folder)
     is_same = (identity(stored), stored.train) == (identity(config), config.train)
-    return is_same and stored.run == config.run and fingerprints["data"] == data_fingerprint
+    return is_same and stored.run == config.run and fingerprints.get("data") == data_fingerprint
 
 
 def record(folder: Path, config: Config, fingerprints: dict[str, str]) -> None:
@@ -85,25 +96,19 @@ def record(folder: Path, config: Config, fingerprints: dict[str, str]) -> None:
         _refuse_differences(folder, first_fingerprints, fingerprints)
         if stored.run != config.run:
             (folder / REPORT).unlink(missing_ok=True)  # It marks a run that has reached its end.
-    description = {
-        "format_version": FORMAT_VERSION,
-        "config": dataclasses.asdict(config),
-        "fingerprints": fingerprints,
-    }
-    storage.write_json(folder / _RUN, description)
+    storage.write_json(folder / _RUN, _Description(FORMAT_VERSION, config.to_dict(), fingerprints))
 
 
 def _stored(folder: Path) -> tuple[Config, dict[str, str]]:
-    description = storage.read_json(folder / _RUN, FORMAT_VERSION)
-    with schema.blaming(folder / _RUN):
-        schema.check(description, {"fingerprints": {str: str, "data": str}})
-        return schema.read_config(description), description["fingerprints"]
+    description = storage.read_json(folder / _RUN, _Description, FORMAT_VERSION)
+    with storage.blaming(folder / _RUN):
+        return Config.from_dict(description.config), description.fingerprints
 
 
 def identity(config: Config) -> dict[str, Any]:
     """The settings that decide the weights."""
-    settings = {**vars(config.data), **vars(config.model), **vars(config.train)}
-    settings |= vars(config.risk) if config.train.objective == "risk" else {}
+    settings = config.data.to_dict() | config.model.to_dict() | config.train.to_dict()
+    settings |= config.risk.to_dict() if config.train.objective == "risk" else {}
     return {f"--{name}": value for name, value in settings.items() if name not in _LOCATIONS}
 
 
@@ -125,31 +130,20 @@ def _refuse_differences(folder: Path, stored: dict[str, Any], given: dict[str, A
 def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     """One file, replaced whole, so that no moment leaves the parts out of step."""
     best = checkpoint.best
-    metadata = {
-        "format_version": FORMAT_VERSION,
-        "best": best and {"step": best.step, "score": best.score},
-        "history": checkpoint.history,
-        "curves": checkpoint.curves,
-    }
+    score = _Score(best.step, best.score) if best else None
+    notes = _Notes(FORMAT_VERSION, score, checkpoint.history, checkpoint.curves)
     tree = {"state": checkpoint.state, "best": best and best.params}
-    storage.write_file(folder / _CHECKPOINT, storage.tensor_bytes(tree, metadata))
+    storage.write_file(folder / _CHECKPOINT, weights.tree_bytes(tree, notes))
 
 
 def load_checkpoint(folder: Path, template: TrainState) -> Checkpoint | None:
     path = folder / _CHECKPOINT
     if not path.exists():
         return None
-    arrays, notes = storage.read_tensors(path)
-    check_version(path, notes.get("format_version"), FORMAT_VERSION)
-    with schema.blaming(path):
-        schema.check(notes, _NOTES)
-    best = notes.get("best")
-    tree = storage.fill_tree({"state": template, "best": best and template.params}, arrays, path)
+    arrays, notes = weights.read_leaves(path, _Notes, FORMAT_VERSION)
+    best = notes.best
+    tree = weights.fill_tree({"state": template, "best": best and template.params}, arrays, path)
     if tree["state"].step < 0:
         raise InputError(f"{path} is damaged: its step is negative")
-    return Checkpoint(
-        tree["state"],
-        best and Best(tree["best"], best["step"], best["score"]),
-        tuple(notes["history"]),
-        tuple(notes.get("curves") or ()),
-    )
+    kept = Best(tree["best"], best.step, best.score) if best else None
+    return Checkpoint(tree["state"], kept, notes.history, notes.curves)

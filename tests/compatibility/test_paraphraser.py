@@ -16,12 +16,13 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from lbow_jax import InputError, Model, OutOfTimeError, Paraphraser, SearchConfig, storage, train
+from lbow_jax import InputError, Model, OutOfTimeError, Paraphraser, SearchConfig, train
 from lbow_jax.config import make_config
 from lbow_jax.data import demo
-from lbow_jax.decoding.generate import Request, generate
-from lbow_jax.model import Decoding
-from semiring import Decoder
+from lbow_jax.search.generate import Request, generate
+from lbow_jax.trained import Decoding
+from semiring import Decoder, storage
+from tests.lbow_jax.stored import read_tensors
 
 SAVED = Path(__file__).with_name("format1") / "paraphraser"
 CHECKPOINT = "checkpoint.safetensors"
@@ -57,7 +58,7 @@ def resume(folder):
     config = make_config(stored["preset"], settings | {"max_steps": 10**6, "precision": "float32"})
     with pytest.raises(OutOfTimeError):
         train(config, folder, deadline=0)
-    return storage.read_tensors(folder / CHECKPOINT)[1]["curves"][-1]
+    return read_tensors(folder / CHECKPOINT)[1]["curves"][-1]
 
 
 @pytest.fixture(scope="module")
@@ -99,9 +100,9 @@ def test_the_checkpoint_resumes_with_the_recorded_losses(folder, recorded):
 def test_a_newer_format_is_refused_by_name(folder, name):
     path, newer = folder / name, {"format_version": 2}
     if path.suffix == ".json":
-        storage.write_json(path, storage.read_json(path) | newer)
+        storage.write_json(path, storage.read_json(path, dict) | newer)
     else:
-        arrays, notes = storage.read_tensors(path)
+        arrays, notes = read_tensors(path)
         safetensors.numpy.save_file(arrays, path, {"lbow_jax": json.dumps(notes | newer)})
     write_groups()
     with pytest.raises(InputError, match=f"{path.name} has format version 2.*upgrade lbow-jax"):

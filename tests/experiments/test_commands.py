@@ -7,6 +7,8 @@ import shutil
 
 import pytest
 
+from benchmarks.studies import consensus as consensus_study
+from benchmarks.studies import constraints as constraint_study
 from experiments import (
     benchmark,
     evaluate,
@@ -15,10 +17,8 @@ from experiments import (
     tune_decoding,
 )
 from experiments.demos import paraphrase as paraphrase_demo
-from experiments.studies import consensus as consensus_study
-from experiments.studies import constraints as constraint_study
 from lbow_jax import Paraphraser
-from lbow_jax.training import tuning
+from lbow_jax.training import decoder_choice as tuning
 from tests.experiments.commands import run
 
 LINES = ["A man rides a motorcycle down the road.", "", "Zoë holds a cup at night."]

@@ -5,8 +5,8 @@ import math
 import pytest
 
 import semiring as sr
+from benchmarks.studies import decoding as decoding_tables
 from experiments import decode
-from experiments.studies import decoding as decoding_tables
 from semiring.decoding.decoder import METHODS
 
 

@@ -6,8 +6,9 @@ import time
 import chex
 import numpy as np
 
-from lbow_jax import make_config, storage, train
+from lbow_jax import make_config, train
 from tests.experiments.commands import as_flags, small_run, start
+from tests.lbow_jax.stored import read_tensors
 
 
 @contextlib.contextmanager
@@ -34,7 +35,7 @@ def test_a_run_moves_between_processes_and_devices_with_the_losses_of_one_device
         return as_flags(settings | {"max_steps": steps, "workdir": folder})
 
     def saved(folder):
-        return storage.read_tensors(folder / "checkpoint.safetensors")
+        return read_tensors(folder / "checkpoint.safetensors")
 
     with two_processes(flags(10**6), flags(10**6, unused)) as (leader, follower):
         while not (moved / "checkpoint.safetensors").exists():

@@ -7,11 +7,12 @@ import pytest
 
 from experiments import reproduce
 from experiments.paper import rows, runs, tables
-from lbow_jax.config import DataConfig, make_config
+from lbow_jax.config import make_config
 from lbow_jax.data import demo
 from lbow_jax.data.datasets import load_dataset
+from lbow_jax.data.settings import DataConfig
 from lbow_jax.evaluation.evaluator import Evaluator
-from lbow_jax.models.network import Network, count_parameters
+from lbow_jax.nn.network import Network, count_parameters
 
 
 @pytest.fixture

@@ -12,11 +12,12 @@ from signal import SIGINT, SIGKILL
 import chex
 import pytest
 
-from lbow_jax import InputError, make_config, storage, train
-from lbow_jax.config import DataConfig
+from lbow_jax import InputError, make_config, train
 from lbow_jax.data import demo, mscoco, quora
 from lbow_jax.data.datasets import load_dataset
+from lbow_jax.data.settings import DataConfig
 from tests.experiments.commands import as_flags, run, small_run, start
+from tests.lbow_jax.stored import read_tensors
 
 
 @pytest.fixture
@@ -99,6 +100,6 @@ def test_a_killed_or_interrupted_run_resumes_and_ends_with_the_same_weights(tmp_
             train(make_config("tiny", settings), folder)
     assert f"Resuming {broken}" in caplog.text
     for name in ("checkpoint.safetensors", "model/weights.safetensors"):
-        found, expected = (storage.read_tensors(folder / name) for folder in (broken, whole))
+        found, expected = (read_tensors(folder / name) for folder in (broken, whole))
         assert found[1] == expected[1]
         chex.assert_trees_all_equal(found[0], expected[0])

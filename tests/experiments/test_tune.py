@@ -8,9 +8,9 @@ import pytest
 from matplotlib.figure import Figure
 
 import semiring as sr
+from benchmarks.studies import tuning as tuning_table
+from benchmarks.timings import risk_gradient
 from experiments import decode, tune
-from experiments.benchmarks import risk_gradient
-from experiments.studies import tuning as tuning_table
 from experiments.support import runtime
 from semiring.formats.weights import read_weights
 

@@ -13,15 +13,16 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from lbow_jax import InputError, Model, SearchConfig, make_config, storage
+from lbow_jax import InputError, Model, SearchConfig, make_config
 from lbow_jax.data.tokenizer import Tokenizer
 from lbow_jax.data.vocabulary import Vocabulary
-from lbow_jax.model import Decoding
-from lbow_jax.models.network import Network
+from lbow_jax.nn.network import Network
+from lbow_jax.trained import Decoding
 from lbow_jax.training import workdir
 from lbow_jax.training.step import TrainState
-from semiring import Decoder
+from semiring import Decoder, storage
 from tests.lbow_jax.damage import damaged_bytes, damaged_json
+from tests.lbow_jax.stored import read_tensors
 from tests.lbow_jax.toys import random_params
 
 CONFIG = make_config("tiny", {"width": 4, "neighbour_width": 2, "neighbours": 1})
@@ -43,7 +44,7 @@ def state(model):
 @pytest.fixture
 def folder(model, state, tmp_path, monkeypatch):
     # Tracing a network for each of many loads would take long. `jit` hashes it, and so does this.
-    shapes = "lbow_jax.model.parameter_shapes"
+    shapes = "lbow_jax.trained.parameter_shapes"
     monkeypatch.setattr(shapes, lambda network: hash(network) and model.params)
     model.save(tmp_path / "model")
     workdir.record(tmp_path, CONFIG, {"data": "abc"})
@@ -58,7 +59,7 @@ def versions_of(path):
         values = damaged_json(json.loads(path.read_text()), each=2)
         yield from (json.dumps(value).encode() for value in values)
     elif path.suffix == ".safetensors":
-        arrays, notes = storage.read_tensors(path)
+        arrays, notes = read_tensors(path)
         texts = [*map(json.dumps, damaged_json(notes, each=4)), "[" * 10_000]
         yield from (safetensors.numpy.save(arrays, {"lbow_jax": text}) for text in texts)
     yield from damaged_bytes(path.read_bytes(), 20)
@@ -93,11 +94,11 @@ def test_a_damaged_file_is_used_or_refused_by_name(folder, state, name):
 @pytest.mark.parametrize(
     ("setting", "value", "message"),
     [
-        ("layers", 10**6, "layers must be at most 64"),
-        ("width", 10**30, "width must be at most 65,536"),
-        ("max_length", 10**9, "max_length must be at most 1,024"),
-        ("tie_embeddings", [], "/config/model/tie_embeddings should be true or false"),
-        ("depth", 2, "has 'depth', which this release does not know"),
+        ("layers", 10**6, "layers must be at least 1 and below 65"),
+        ("width", 10**30, "width must be at least 1 and below 65,537"),
+        ("max_length", 10**9, "max_length must be at least 2 and below 1,025"),
+        ("tie_embeddings", [], "tie_embeddings cannot be"),
+        ("depth", 2, "'depth' is no setting that this release knows"),
     ],
 )
 def test_absurd_settings_are_refused_before_a_network_is_traced(folder, setting, value, message):

@@ -4,11 +4,12 @@ import jax
 import numpy as np
 import pytest
 
-from lbow_jax.config import SearchConfig, make_config
-from lbow_jax.decoding.constraints import build_automaton, stack_automata
-from lbow_jax.decoding.search import Query, search
-from lbow_jax.models.layers import Compute
-from lbow_jax.models.network import Network
+from lbow_jax.config import make_config
+from lbow_jax.nn.layers import Compute
+from lbow_jax.nn.network import Network
+from lbow_jax.search.constraints import build_automaton, stack_automata
+from lbow_jax.search.loop import Query, search
+from lbow_jax.search.settings import SearchConfig
 from lbow_jax.training.step import init_state, jitted_train_step
 from tests.lbow_jax.toys import random_batch
 

@@ -3,11 +3,11 @@
 import jax
 import numpy as np
 
-from lbow_jax.config import ModelConfig
 from lbow_jax.data.batches import Batch
 from lbow_jax.data.vocabulary import PAD, SPECIALS
-from lbow_jax.models.layers import Compute
-from lbow_jax.models.network import Network, parameter_shapes
+from lbow_jax.nn.layers import Compute
+from lbow_jax.nn.network import Network, parameter_shapes
+from lbow_jax.nn.settings import ModelConfig
 
 
 def toy_network(model="lbow_topk", words=23, compute=None, **settings):

@@ -9,9 +9,9 @@ import pytest
 
 from lbow_jax import InputError
 from lbow_jax.data import limits, mscoco
-from lbow_jax.data.augment import open_table
 from lbow_jax.data.groups import read_groups
 from lbow_jax.data.tokenizer import Tokenizer
+from lbow_jax.paraphrasing.table_column import open_table
 from tests.lbow_jax.damage import damaged_bytes
 
 CSV = b'id,source,target,label\r\n1,"A cat, ""Tom"".","One\ncat.",1\r\n2,A dog.,One dog.,1\r\n'

@@ -5,11 +5,12 @@ import chex
 import numpy as np
 import pytest
 
-from lbow_jax.config import ModelConfig, TrainConfig
 from lbow_jax.data.bags import read_function_words
 from lbow_jax.data.batches import Batches
 from lbow_jax.data.tokenizer import Tokenizer
 from lbow_jax.data.vocabulary import END, PAD, Vocabulary
+from lbow_jax.nn.settings import ModelConfig
+from lbow_jax.training.settings import TrainConfig
 
 TEXTS = [
     ["a dog runs .", "the pup runs", "a hound is fast today", "rare hound"],

@@ -5,10 +5,10 @@ import zipfile
 import pytest
 
 from lbow_jax import InputError
-from lbow_jax.config import DataConfig
 from lbow_jax.data import demo, mscoco, quora
 from lbow_jax.data.datasets import load_dataset
 from lbow_jax.data.groups import read_groups
+from lbow_jax.data.settings import DataConfig
 from lbow_jax.data.splits import split_by_cluster
 
 HEADER = ["id", "qid1", "qid2", "question1", "question2", "is_duplicate"]

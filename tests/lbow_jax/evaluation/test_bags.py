@@ -5,10 +5,10 @@ from lbow_jax import InputError
 from lbow_jax.config import make_config
 from lbow_jax.data.tokenizer import Tokenizer
 from lbow_jax.data.vocabulary import Vocabulary
-from lbow_jax.decoding.generate import Generated
 from lbow_jax.evaluation.bags import bag_scores, corpus_neighbours, reference_bags
-from lbow_jax.model import Model
-from lbow_jax.models.network import Network
+from lbow_jax.nn.network import Network
+from lbow_jax.search.generate import Generated
+from lbow_jax.trained import Model
 from tests.lbow_jax import equations
 from tests.lbow_jax.toys import random_params
 

@@ -4,9 +4,9 @@ import pytest
 import sacrebleu
 from rouge_score.rouge_scorer import RougeScorer
 
-from lbow_jax.config import DataConfig
 from lbow_jax.data import demo
 from lbow_jax.data.datasets import load_dataset
+from lbow_jax.data.settings import DataConfig
 from lbow_jax.data.vocabulary import Vocabulary
 from lbow_jax.evaluation import clean, paper
 from lbow_jax.evaluation.scores import CORPUS_SCORES

@@ -6,13 +6,14 @@ import filelock
 import pytest
 from tensorboardX.record_writer import RecordWriter
 
-from lbow_jax import InputError, Paraphraser, storage
+from lbow_jax import InputError, Paraphraser
 from lbow_jax.config import make_config
 from lbow_jax.data import demo
 from lbow_jax.evaluation import clean, report
 from lbow_jax.evaluation.evaluator import Evaluator
-from lbow_jax.model import Model
+from lbow_jax.trained import Model
 from lbow_jax.training import loop, objectives, scalars
+from tests.lbow_jax.stored import read_tensors
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def configure(tmp_path, monkeypatch):
 
 
 def checkpoint(folder):
-    return storage.read_tensors(folder / "checkpoint.safetensors")
+    return read_tensors(folder / "checkpoint.safetensors")
 
 
 def contents(folder):

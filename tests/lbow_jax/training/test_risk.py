@@ -9,8 +9,8 @@ import semiring as sr
 from lbow_jax import InputError
 from lbow_jax.config import make_config
 from lbow_jax.data.vocabulary import PAD
-from lbow_jax.model import Model
-from lbow_jax.models.network import Network
+from lbow_jax.nn.network import Network
+from lbow_jax.trained import Model
 from lbow_jax.training import risk
 from lbow_jax.training.loop import train
 from tests.lbow_jax.toys import random_batch, random_params

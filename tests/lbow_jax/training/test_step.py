@@ -5,12 +5,13 @@ import jax
 import numpy as np
 import pytest
 
-from lbow_jax.config import TrainConfig, make_config
+from lbow_jax.config import make_config
 from lbow_jax.data import demo
 from lbow_jax.data.batches import Batches
 from lbow_jax.data.tokenizer import Tokenizer
 from lbow_jax.data.vocabulary import Vocabulary
-from lbow_jax.models.network import Network
+from lbow_jax.nn.network import Network
+from lbow_jax.training.settings import TrainConfig
 from lbow_jax.training.step import init_state, jitted_init_state, jitted_train_step, train_step
 from tests.lbow_jax.toys import random_batch, random_params, toy_network
 
@@ -36,7 +37,7 @@ def test_the_step_compiles_once_keeps_its_types_and_draws_fresh_noise():
 
 def test_updates_and_their_average_match_pytorch():
     pytest.importorskip("torch")
-    from experiments.benchmarks.torch_model import TorchTrainer
+    from benchmarks.timings.torch_model import TorchTrainer
 
     sizes = {
         "width": 8,

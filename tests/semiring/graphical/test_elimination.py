@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import semiring as sr
-from experiments.benchmarks.graphical import grid, published
+from benchmarks.timings.graphical import grid, published
 from semiring.graphical import Elimination, FactorGraph, TooWideError, exact
 from tests.semiring.graphical import cases
 from tests.semiring.graphical.cases import LOOPY

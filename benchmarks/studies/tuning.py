@@ -1,0 +1,215 @@
+"""Compares the training methods on BTEC: tunes on dev, and scores each row once on test.
+
+    python -m benchmarks.studies.tuning --data_dir=DATA --output=runs/tuning
+
+DATA/btec has {dev,test}.forests.jsonl.xz, {dev,test}.references.tsv and initial.weights. A row's
+settings, and the winning row, are chosen by BLEU on held-out folds of dev.
+"""
+
+import dataclasses
+import functools
+import logging
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from absl import flags
+
+from benchmarks.corpora import data_folder, read_btec
+from experiments.support import cli, runtime
+
+if TYPE_CHECKING:
+    from semiring.training.corpus import Corpus, Tuned
+
+_logger = logging.getLogger(__name__)
+_ROWS = ("mert", "n_best_risk", "risk", "annealed_risk", "large", "crf", "perceptron", "mira")
+
+FLAGS = flags.FlagValues()
+flags.DEFINE_string("data_dir", None, "The folder with btec/. Default: $LBOW_DATA_DIR.", FLAGS)
+flags.DEFINE_string("output", None, "A folder for each row's weights, and the two plots.", FLAGS)
+flags.DEFINE_list("rows", ",".join(_ROWS), "The rows to run, besides the untuned one.", FLAGS)
+flags.DEFINE_integer("folds", 2, "The folds of dev.", lower_bound=2, flag_values=FLAGS)
+flags.DEFINE_integer("jobs", 1, "Threads for line searches; -1 for every core.", flag_values=FLAGS)
+
+
+class _Row(NamedTuple):
+    train: Callable[..., "Tuned"]
+    settings: Sequence[dict[str, float]] = ({},)
+    uses_losses: bool = True
+    uses_bigrams: bool = False
+
+
+class _Result(NamedTuple):
+    name: str
+    tuned: "Tuned"
+    held_out: float
+    seconds: float
+
+
+@dataclasses.dataclass
+class _Study:
+    """Prepares dev once for all rows, and charges each row for what it uses."""
+
+    dev: "Corpus"
+    start: dict[str, float]
+
+    @functools.cached_property
+    def parts(self) -> list[Sequence[int]]:
+        """The training sentences of each fold, and then the whole of dev."""
+        everything, folds = range(len(self.dev)), FLAGS.folds
+        return [[i for i in everything if i % folds != fold] for fold in range(folds + 1)]
+
+    @functools.cached_property
+    def split(self) -> tuple["Corpus", float]:
+        from semiring.training.losses import with_bleu_losses
+
+        return _timed(lambda: with_bleu_losses(self.dev, self.start, progress=True))
+
+    @functools.cached_property
+    def bigrams(self) -> tuple["Corpus", float]:
+        from semiring.training.bigrams import with_bigram_features
+
+        split = self.split[0]
+        return _timed(lambda: with_bigram_features(split, self.start, progress=True))
+
+    @functools.cached_property
+    def rewards(self) -> list[tuple[float, float]]:
+        from semiring.training.risk import choose_word_reward
+
+        choose = functools.partial(choose_word_reward, weights=self.start, progress=True)
+        found = [_timed(functools.partial(choose, self.split[0].subset(p))) for p in self.parts]
+        _logger.info("word rewards of the folds, and of dev: %s", [reward for reward, _ in found])
+        return found
+
+    def source(self, row: _Row) -> "Corpus":
+        if not row.uses_losses:
+            return self.dev
+        return self.bigrams[0] if row.uses_bigrams else self.split[0]
+
+    def training(self, row: _Row, part: int) -> "Corpus":
+        from semiring.training.losses import with_word_reward
+
+        corpus = self.source(row).subset(self.parts[part])
+        return with_word_reward(corpus, self.rewards[part][0]) if row.uses_losses else corpus
+
+    def run(self, name: str, row: _Row) -> _Result:
+        from semiring.bleu import bleu_score
+
+        *folds, whole = (self.training(row, part) for part in range(len(self.parts)))
+
+        def held_out(setting: dict[str, float]) -> float:
+            totals = 0
+            for fold, corpus in enumerate(folds):
+                rest = self.source(row).subset(range(fold, len(self.dev), FLAGS.folds))
+                weights = row.train(corpus, self.start, progress=True, **setting).weights
+                totals += rest.statistics(weights).sum(axis=0)
+            _logger.info("%s %s: held-out BLEU %.2f", name, setting or "", bleu_score(totals))
+            return float(bleu_score(totals))
+
+        scores, choosing = _timed(lambda: list(map(held_out, row.settings)))
+        setting = row.settings[scores.index(max(scores))]
+        tuned, seconds = _timed(lambda: row.train(whole, self.start, progress=True, **setting))
+        seconds += choosing if len(row.settings) > 1 else 0
+        seconds += self.split[1] + self.rewards[-1][1] if row.uses_losses else 0
+        seconds += self.bigrams[1] if row.uses_bigrams else 0
+        _logger.info("%s: %d weights in %.0f CPU seconds", name, len(tuned.weights), seconds)
+        label = ", ".join([name, *(f"{key} {value:g}" for key, value in setting.items())])
+        return _Result(label, tuned, max(scores), seconds)
+
+
+def _rows() -> dict[str, _Row]:
+    from semiring.training import crf, mert, nbest, online, risk
+
+    return {
+        "mert": _Row(functools.partial(mert.mert, jobs=FLAGS.jobs), uses_losses=False),
+        "n_best_risk": _Row(functools.partial(nbest.train_on_n_best, risk.minimum_risk)),
+        "risk": _Row(risk.minimum_risk),
+        "annealed_risk": _Row(risk.annealed_risk),
+        "large": _Row(risk.minimum_risk, [{"l2": l2} for l2 in (0.1, 0.3, 1)], uses_bigrams=True),
+        "crf": _Row(crf.crf),
+        "perceptron": _Row(online.perceptron, [{"learning_rate": x} for x in (0.001, 0.01)]),
+        "mira": _Row(online.mira, [{"max_step": x} for x in (0.001, 0.01, 0.1)]),
+    }
+
+
+def _table() -> None:
+    folder = data_folder(FLAGS.data_dir) / "btec"
+    if unknown := set(FLAGS.rows) - set(_ROWS):
+        raise flags.Error(f"--rows has {min(unknown)!r}, but the rows are {', '.join(_ROWS)}")
+    runtime.keep_freed_memory()
+    from semiring.formats.weights import read_weights, write_weights
+    from semiring.training.corpus import Tuned
+
+    rows, start = _rows(), read_weights(folder / "initial.weights")
+    dev, test = read_btec(folder, "dev"), read_btec(folder, "test")
+    if FLAGS.folds > len(dev):
+        raise flags.Error(f"--folds must be at most the {len(dev)} sentences of dev")
+    if FLAGS.output:
+        Path(FLAGS.output).mkdir(parents=True, exist_ok=True)
+    study = _Study(dev, start)
+    results = {"untuned": _Result("untuned", Tuned(start, []), dev.bleu(start), 0.0)}
+    for name in FLAGS.rows:
+        results[name] = study.run(name, rows[name])
+        if FLAGS.output:
+            write_weights(Path(FLAGS.output, f"{name}.weights"), results[name].tuned.weights)
+    _report(results, dev, test)
+    if FLAGS.output:
+        _plot(study, results, rows, Path(FLAGS.output))
+
+
+def _report(results: dict[str, _Result], dev: "Corpus", test: "Corpus") -> None:
+    from tabulate import tabulate
+
+    from semiring.bleu import bleu_score, paired_bootstrap
+
+    tested = {name: _statistics(test, result.tuned.weights) for name, result in results.items()}
+    baselines = [name for name in ("untuned", "mert") if name in results]
+    table = []
+    for name, result in results.items():
+        fitted = _statistics(dev, result.tuned.weights)
+        scores = bleu_score(fitted.sum(0)), result.held_out, bleu_score(tested[name].sum(0))
+        gains = [
+            "{:+.2f} [{:+.2f}, {:+.2f}]".format(*paired_bootstrap(tested[name], tested[other]))
+            * (other != name)
+            for other in baselines
+        ]
+        table.append([result.name, *(f"{x:.2f}" for x in scores), *gains, f"{result.seconds:.0f}"])
+    headers = ["Row", "Dev", "Held out", "Test", *(f"Test − {b}" for b in baselines), "CPU s"]
+    print(tabulate(table, headers, "github", disable_numparse=True))
+    print(f"\nChosen on held-out dev: {max(results.values(), key=lambda row: row.held_out).name}")
+
+
+def _statistics(corpus: "Corpus", weights: dict[str, float]) -> Any:
+    from semiring.training.bigrams import is_bigram, with_bigram_features
+
+    def known() -> dict[str, float]:
+        return {name: weights[name] for name in corpus.feature_names if name in weights}
+
+    if any(map(is_bigram, weights)):
+        corpus = with_bigram_features(corpus, known())
+    return corpus.statistics(known())
+
+
+def _plot(study: _Study, results: dict[str, _Result], rows: dict[str, _Row], folder: Path) -> None:
+    from semiring.training.plots import name_error, plot_annealing, plot_line_search, save
+
+    if "annealed_risk" in results:
+        history = results["annealed_risk"].tuned.history
+        save(plot_annealing(history, error_name=name_error(study.dev)), folder / "annealing.svg")
+    if "risk" in results:
+        corpus, feature = study.training(rows["risk"], -1), study.dev.feature_names[0]
+        save(plot_line_search(corpus, study.start, feature), folder / "line_search.svg")
+
+
+def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.process_time()
+    return call(), time.process_time() - start
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    cli.run(_table, FLAGS, __doc__, argv)
+
+
+if __name__ == "__main__":
+    main()

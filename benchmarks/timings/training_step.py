@@ -1,0 +1,129 @@
+"""Times the training step beside eager PyTorch.
+
+Each side has a process of its own, so that its peak memory is its own. They take turns on the same
+batches, so that a change in the machine's load affects both.
+"""
+
+import contextlib
+import functools
+import importlib.util
+import logging
+import math
+import multiprocessing
+import statistics
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+from benchmarks.timings import training_worker as worker
+from lbow_jax.config import Config, make_config
+from lbow_jax.data.batches import Batch, Batches
+from lbow_jax.data.vocabulary import PAD, SPECIALS, Vocabulary
+
+_log = logging.getLogger(__name__)
+# The paper's MSCOCO vocabulary and epoch.
+_WORDS, _EPOCH_PAIRS = 11_000, 473_000
+_SECONDS, _ROUND_SECONDS, _LEAST_ROUNDS = 10.0, 1.0, 3
+
+Call = Callable[..., Any]
+
+
+def make_batches(config: Config, words: int, count: int) -> list[Batch]:
+    """Groups of five with Zipf's word frequencies, and MSCOCO's lengths: a quarter is padding."""
+    rng = np.random.default_rng(0)
+    vocabulary = Vocabulary(f"w{rank}" for rank in range(words - len(SPECIALS)))
+    names = np.array(vocabulary.words[len(SPECIALS) :])
+    shape = (max(200, config.train.batch_size), 5)
+    frequencies = 1 / np.arange(1, len(names) + 1)
+    drawn = names[rng.choice(len(names), (*shape, 25), p=frequencies / frequencies.sum())]
+    lengths = 8 + rng.poisson(3.2, shape)
+    groups = [
+        [sentence[:length].tolist() for sentence, length in zip(*group, strict=True)]
+        for group in zip(drawn, lengths, strict=True)
+    ]
+    batches = Batches(groups, vocabulary, set(names[:50]), config.model, config.train)
+    return [batches[step] for step in range(count)]
+
+
+@contextlib.contextmanager
+def _process() -> Iterator[Call]:
+    # A fork server's children start small; a spawned child would inherit this process's peak.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        yield lambda function, *arguments: pool.submit(function, *arguments).result()
+
+
+def _speeds(sides: Sequence[Call], batches: Sequence[Batch], quick: bool) -> list[float]:
+    """Each side's median pairs a second, after warming up."""
+    for side in sides:
+        side(worker.time_steps, batches[:1])
+    step_seconds = sides[0](worker.time_steps, batches[:1])
+    length = 1 if quick else math.ceil(_ROUND_SECONDS / step_seconds)
+    rounds = 1 if quick else max(_LEAST_ROUNDS, round(_SECONDS / (length * step_seconds)))
+    speeds = []
+    for start in range(0, rounds * length, length):
+        chosen = [batches[index % len(batches)] for index in range(start, start + length)]
+        pairs = sum(int((batch.targets[..., 0] != PAD).sum()) for batch in chosen)
+        speeds.append([pairs / side(worker.time_steps, chosen) for side in sides])
+    return [statistics.median(column) for column in zip(*speeds, strict=True)]
+
+
+def _measure(preset: str, words: int, has_torch: bool, quick: bool) -> dict[str, str]:
+    config = make_config(preset, {"dataset": "mscoco"})
+    batches = make_batches(config, words, 8)
+    with contextlib.ExitStack() as stack:
+        start_jax = functools.partial(
+            worker.start_jax, config, words, stack.enter_context(tempfile.TemporaryDirectory())
+        )
+        # The first process compiles, and the one that is timed finds the compilation cache filled.
+        with _process() as first:
+            platform, device = first(start_jax)
+            first(worker.time_steps, batches[:1])
+            compiling_peak = first(worker.peak_bytes)
+            params, losses = first(worker.initial_jax_losses, config, words, batches[0])
+        sides = [stack.enter_context(_process())]
+        sides[0](start_jax)
+        gap = 0.0
+        if has_torch and platform != "tpu":
+            where, tolerance = ("cpu", 1e-4) if platform == "cpu" else ("cuda", 2e-2)
+            # The allocator setting trades memory for speed, so PyTorch gets its best of each.
+            for keep_memory in [True] if quick or where != "cpu" else [True, False]:
+                sides.append(stack.enter_context(_process()))
+                theirs = sides[-1](
+                    worker.start_torch, config, params, batches[0], where, keep_memory
+                )
+                np.testing.assert_allclose(losses, theirs, tolerance, err_msg="the losses differ")
+                gap = np.abs(np.subtract(losses, theirs)).max()
+        speed, *torch_speeds = _speeds(sides, batches, quick)
+        peak, *torch_peaks = (side(worker.peak_bytes) for side in sides)
+    row = {
+        "preset": preset,
+        "device": device,
+        "pairs/s": f"{speed:,.1f}",
+        f"s for {_EPOCH_PAIRS:,} pairs": f"{_EPOCH_PAIRS / speed:,.1f}",
+        "peak MB": f"{peak / 1e6:,.0f}",
+        "when compiling": f"{compiling_peak / 1e6:,.0f}",
+    }
+    if torch_speeds:
+        row["torch pairs/s"] = f"{max(torch_speeds):,.1f}"
+        row["torch peak MB"] = f"{min(torch_peaks) / 1e6:,.0f}"
+        row["speed ratio"] = f"{speed / max(torch_speeds):.2f}"
+        row["loss gap"] = f"{gap:.0e}"
+    return row
+
+
+def run(presets: Sequence[str], *, quick: bool) -> None:
+    """Prints a table. `quick` uses a small vocabulary and few steps, to check that it all runs."""
+    words = 200 if quick else _WORDS
+    has_torch = importlib.util.find_spec("torch") is not None
+    if not has_torch:
+        _log.warning('PyTorch is absent, so there is no baseline: pip install ".[benchmark]"')
+    rows = []
+    for preset in presets:
+        _log.info("Timing the %s preset", preset)
+        rows.append(_measure(preset, words, has_torch, quick))
+    print(f"Training step of lbow_topk, {words:,} words")
+    print(tabulate(rows, "keys", "github", disable_numparse=True))

@@ -1,0 +1,11 @@
+from .config import Config as Config
+from .config import make_config as make_config
+from .paraphrasing.controls import Controls as Controls
+from .paraphrasing.paraphraser import Paraphraser as Paraphraser
+from .paraphrasing.results import Plan as Plan
+from .paraphrasing.results import Result as Result
+from .search.settings import SearchConfig as SearchConfig
+from .settings import InputError as InputError
+from .trained import Model as Model
+from .training.loop import OutOfTimeError as OutOfTimeError
+from .training.loop import train as train

@@ -1,0 +1,66 @@
+"""Sums over latents: searches under several, packs a lattice, and lets `semiring` choose."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lbow_jax.search.generate import Generated, Request, generate
+from lbow_jax.search.lattices import pack
+from lbow_jax.search.settings import SearchConfig
+from lbow_jax.trained import Model
+from semiring.decoding.decoder import Decoder
+from semiring.forests.forest import Forest
+
+_METHODS = {"mbr": "lattice_mbr", "variational": "variational"}
+
+
+def search_latents(
+    model: Model, requests: Sequence[Request], config: SearchConfig, readable: bool = False
+) -> list[list[Generated]]:
+    """For each request, the search under each of its latents."""
+    parts = model.config.model.architecture
+    samples = config.lattice_search == "sample"
+    counts = [
+        config.bags if samples or (parts.has_latent and request.bag is None) else 1
+        for request in requests
+    ]
+    drawn = [
+        request._replace(draw=draw)
+        for request, count in zip(requests, counts, strict=True)
+        for draw in range(count)
+    ]
+    results = iter(
+        generate(model, drawn, config.feeding(), width=config.outputs_per_bag, readable=readable)
+    )
+    return [[next(results) for _ in range(count)] for count in counts]
+
+
+def to_lattice(searches: Sequence[Generated], config: SearchConfig) -> Forest:
+    """Each output's mass is its probability under its own latent, to the power of `sharpness`."""
+    outputs = [output for search in searches for output in search.outputs]
+    scores = np.array([score for search in searches for score in search.scores])
+    return pack(outputs, config.sharpness * scores, config.history)[0]
+
+
+def rule_for(model: Model, decoder: str) -> Decoder:
+    """The decision rule that was tuned for the model, or else an untuned one."""
+    stored = model.decoding.rules.get(decoder)
+    return Decoder.from_dict(stored) if stored else Decoder(_METHODS[decoder])
+
+
+def decode(
+    model: Model,
+    requests: Sequence[Request],
+    config: SearchConfig,
+    *,
+    width: int = 1,
+    readable: bool = False,
+) -> list[Generated]:
+    """Like `generate`, for any decoder. A consensus comes with the first of its bags."""
+    if not config.decoder.uses_lattice:
+        return generate(model, requests, config, width=width, readable=readable)
+    rule, results = rule_for(model, config.decoder), []
+    for searches in search_latents(model, requests, config, readable):
+        outputs = rule.rank(to_lattice(searches, config), k=width)
+        results.append(searches[0]._replace(outputs=outputs, scores=()))
+    return results

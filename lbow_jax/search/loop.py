@@ -1,0 +1,216 @@
+"""Greedy search, sampling and beam search, with or without constraints, as one batched loop."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from lbow_jax.data.vocabulary import END, PAD, START
+from lbow_jax.nn import softmax
+from lbow_jax.nn.decoder import Context
+from lbow_jax.nn.network import Latent, Network, Params
+from lbow_jax.nn.planner import Bag
+from lbow_jax.search import candidates
+from lbow_jax.search.candidates import Candidates, Progress
+from lbow_jax.search.constraints import Automaton
+from lbow_jax.search.rewards import Copied
+from lbow_jax.search.settings import SearchConfig
+
+
+class Query(NamedTuple):
+    """A batch of sources. `bag` and `draws` are those of `Network.prepare`."""
+
+    source: Any  # (sources, max_length - 1)
+    keys: Any  # (sources, 2): raw key data
+    bag: Bag | None = None
+    draws: Any = None
+    automata: Automaton | None = None
+
+    def split_keys(self) -> tuple[Array, Array]:
+        """Each source's key for its latent and for its words."""
+        pairs = jax.vmap(jax.random.split)(jax.random.wrap_key_data(self.keys))
+        return pairs[:, 0], pairs[:, 1]
+
+    def prepare(self, network: Network) -> tuple[Context, Latent]:
+        """`network` must be bound to its weights."""
+        return network.prepare(self.source, self.split_keys()[0], bag=self.bag, draws=self.draws)
+
+
+class Hypotheses(NamedTuple):
+    """Each source's outputs: best first from beam search, in the order drawn from sampling."""
+
+    words: Array  # (sources, width, max_length): the words, then END if there is room, then PAD
+    scores: Array  # (sources, width): log p plus the rewards; -inf if there were too few
+    latent: Latent
+
+
+class _Dials(NamedTuple):
+    """The settings that can change without another compilation."""
+
+    length_penalty: Any
+    temperature: Any
+    novelty: Any
+    rare_word_reward: Any
+
+
+class _Beam(NamedTuple):
+    """Each array starts with the axes (sources, width)."""
+
+    state: Any
+    words: Array
+    last: Array
+    scores: Array
+    lengths: Array
+    finished: Array
+    progress: Array  # The state of the constraints' automaton.
+    copied: Copied
+
+
+def search(
+    network: Network, config: SearchConfig, width: int, readable: bool, params: Params, query: Query
+) -> Hypotheses:
+    """Finds `width` outputs for each source, in one compiled loop.
+
+    A finished hypothesis keeps its place in the beam for as long as it ranks there, so a beam of
+    width 1 is greedy search. Ties go to the earlier hypothesis, then to the lower word id.
+    If `readable`, the unknown symbol, a stuttered word and the empty sentence are ruled out.
+    """
+    dials = _Dials(*(float(getattr(config, name)) for name in _Dials._fields))
+    samples = config.decoder == "sample"
+    return jitted_search(network, samples, width, readable, params, query, dials)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def jitted_search(
+    network: Network,
+    samples: bool,
+    width: int,
+    readable: bool,
+    params: Params,
+    query: Query,
+    dials: _Dials,
+) -> Hypotheses:
+    variables, automata = {"params": params}, query.automata
+    context, latent = query.prepare(network.bind(variables))
+    limit, sources = network.config.max_length, jnp.arange(len(query.source))[:, None]
+    uniforms = jax.vmap(lambda key: jax.random.uniform(key, (width, limit, 2)))(
+        query.split_keys()[1]
+    )
+
+    def expand(time: Array, beam: _Beam, outputs: Array, rows: Array) -> Candidates:
+        """The candidates of some hypotheses, which are numbered across the batch."""
+        at = jnp.divmod(rows, width)
+        own, copied = (
+            jax.tree.map(lambda x: x[at[0]], context),
+            Copied(*(x[at] for x in beam.copied)),
+        )
+        scores = network.bind(variables).decoder.log_probabilities(outputs[at][:, None], own)[:, 0]
+        scores = jax.vmap(lambda c, s: c.reward(s, dials.novelty, dials.rare_word_reward))(
+            copied, scores
+        )
+        progress = automata and _progress(automata, at[0], beam.progress[at], limit - time - 1)
+        scores = jax.vmap(candidates.allowed, (0, 0, None, 0))(
+            scores, beam.last[at], readable, progress
+        )
+        if samples:
+            draw = jax.vmap(candidates.drawn, (0, None, 0))
+            return draw(scores, dials.temperature, uniforms[*at, time])
+        wanted = automata and automata.wanted[at[0]]
+        return jax.vmap(candidates.best, (0, None, 0))(scores, width, wanted)
+
+    def advance(carry: tuple[Array, _Beam]) -> tuple[Array, _Beam]:
+        time, beam = carry
+        state, outputs = network.bind(variables).read_word(context, beam.state, beam.last)
+        words, scores = _for_unfinished(
+            functools.partial(expand, time, beam, outputs), beam.finished, network
+        )
+        scores, lengths = beam.scores[..., None] + scores, beam.lengths + ~beam.finished
+        ranks = scores / lengths[..., None] ** dials.length_penalty
+        progress = jnp.broadcast_to(beam.progress[..., None], words.shape)
+        if automata is not None:
+            owners = sources[..., None]
+            progress = automata.transitions[owners, progress, automata.classes[owners, words]]
+        if samples:
+            chosen = jnp.broadcast_to(jnp.arange(width), beam.scores.shape)
+        elif automata is None:
+            chosen = jax.lax.top_k(jax.lax.collapse(ranks, 1), width)[1]
+        else:
+            distances = automata.distances[sources[..., None], progress]
+            chosen = jax.vmap(_share_beam)(ranks, distances)
+        parent, place = jnp.divmod(chosen, words.shape[-1])
+        word, score = words[sources, parent, place], scores[sources, parent, place]
+        state, earlier, lengths, copied = jax.tree.map(
+            lambda x: x[sources, parent], (state, beam.words, lengths, beam.copied)
+        )
+        return time + 1, _Beam(
+            state=state,
+            words=earlier.at[:, :, time].set(word),
+            last=word,
+            scores=score,
+            lengths=lengths,
+            finished=(word == END) | (word == PAD) | jnp.isneginf(score),
+            progress=progress[sources, parent, place],
+            copied=jax.vmap(jax.vmap(Copied.after))(copied, word),
+        )
+
+    def unfinished(carry: tuple[Array, _Beam]) -> Array:
+        return (carry[0] < limit) & ~carry[1].finished.all()
+
+    start = _start(network, context, query.source, width, samples)
+    _, beam = jax.lax.while_loop(unfinished, advance, (jnp.int32(0), start))
+    return Hypotheses(beam.words, beam.scores, latent)
+
+
+def _start(network: Network, context: Context, source: Array, width: int, samples: bool) -> _Beam:
+    shape = (len(source), width)
+    # A beam grows from one hypothesis, or it would fill with copies.
+    alive = jnp.broadcast_to((jnp.arange(width) == 0) | samples, shape)
+    return _Beam(
+        state=context.start(width),
+        words=jnp.full((*shape, network.config.max_length), PAD, jnp.int32),
+        last=jnp.full(shape, START, jnp.int32),
+        scores=jnp.where(alive, 0, -jnp.inf).astype(jnp.float32),
+        lengths=jnp.where(alive, 0, 1).astype(jnp.int32),
+        finished=~alive,
+        progress=jnp.zeros(shape, jnp.int32),
+        copied=Copied.nothing(jnp.repeat(source[:, None], width, axis=1), network.vocabulary_size),
+    )
+
+
+def _for_unfinished(expand: Any, finished: Array, network: Network) -> Candidates:
+    """(sources, width, candidates). The vocabulary-wide work is spent on live hypotheses alone.
+
+    A finished hypothesis has one candidate: it goes on with padding, at no cost.
+    """
+    count = jax.eval_shape(expand, jnp.zeros(1, jnp.int32)).words.shape[1]
+    padding = Candidates(
+        jnp.full((finished.size, count), PAD, jnp.int32),
+        jnp.full((finished.size, count), -jnp.inf, jnp.float32).at[:, 0].set(0),
+    )
+
+    def fill(found: Candidates, rows: Array) -> Candidates:
+        return jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), found, expand(rows))
+
+    at_once = network.compute.chunk_elements / network.vocabulary_size
+    found = softmax.over_real_rows(fill, padding, ~finished.ravel(), at_once)
+    return jax.tree.map(lambda x: x.reshape(*finished.shape, count), found)
+
+
+def _progress(automata: Automaton, sources: Array, states: Array, room: Array) -> Progress:
+    by_class = automata.distances[sources[:, None], automata.transitions[sources, states]]
+    by_word = jnp.take_along_axis(by_class, automata.classes[sources], axis=1)
+    return Progress(automata.distances[sources, states], by_word, jnp.full(states.shape, room))
+
+
+def _share_beam(ranks: Array, distances: Array) -> Array:
+    """For one source, which of the candidates (width, count) make the next beam.
+
+    Hypotheses with required words score worse than those without, so each distance from the goal
+    gets an equal share of the beam (dynamic beam allocation: Post and Vilar 2018).
+    """
+    by_bank = jnp.lexsort((-ranks.ravel(), distances.ravel()))
+    bank, rank = distances.ravel()[by_bank], ranks.ravel()[by_bank]
+    place = jnp.arange(len(bank)) - jnp.searchsorted(bank, bank)
+    return by_bank[jnp.lexsort((bank, place, jnp.isneginf(rank)))[: len(ranks)]]

@@ -1,0 +1,134 @@
+"""The one way to store: versioned JSON that is checked by type, arrays, and folders of both."""
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import filelock
+import msgspec
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from semiring.files import (
+    InputError,
+    PathLike,
+    check_version,
+    parse_json,
+    read_lines,
+    write_atomically,
+)
+
+T = TypeVar("T")
+
+_PARTIAL, _LOCK = ".partial", ".lock"
+
+
+class BusyError(InputError):
+    """Another process holds the folder."""
+
+
+@contextlib.contextmanager
+def blaming(path: PathLike) -> Iterator[None]:
+    """Turns the block's complaints into ones that name the file."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
+def decode(text: str, kind: type[T], path: PathLike, version: int | None = None) -> T:
+    """JSON as a type that msgspec knows. With a `version`, `format_version` may be no newer."""
+    with blaming(path):
+        value = msgspec.convert(parse_json(text), dict)
+    if version is not None:
+        check_version(path, value.get("format_version"), version)
+    with blaming(path):
+        return msgspec.convert(value, kind)
+
+
+def read_json(path: PathLike, kind: type[T], version: int | None = None) -> T:
+    return decode("\n".join(read_lines(path)), kind, path, version)
+
+
+def plain(value: Any) -> Any:
+    """Structs, dataclasses, enums, paths and NumPy's scalars, as the types of JSON."""
+    return msgspec.to_builtins(
+        value, enc_hook=lambda x: x.item() if hasattr(x, "item") else os.fspath(x)
+    )
+
+
+def json_bytes(value: object) -> bytes:
+    text = json.dumps(plain(value), indent=2, ensure_ascii=False)
+    return f"{text}\n".encode(errors="replace")  # A path's bytes need not be UTF-8.
+
+
+def array_bytes(arrays: Mapping[str, Any], metadata: dict[str, str]) -> bytes:
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    return safetensors.numpy.save(contiguous, metadata)
+
+
+def read_arrays(path: PathLike) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """A safetensors file's arrays by name, and its metadata."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            names = file.keys()
+            return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
+    # The last two come from types of number that NumPy lacks.
+    except (OSError, ValueError, safetensors.SafetensorError, AttributeError, TypeError) as error:
+        raise InputError(f"{path} is missing or damaged: {error}") from None
+
+
+def write_file(path: PathLike, content: bytes) -> None:
+    with write_atomically(path) as stream:
+        stream.write(content)
+
+
+def write_json(path: PathLike, value: object) -> None:
+    write_file(path, json_bytes(value))
+
+
+def write_together(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Replaces the files, in their order, once all are on the disk."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(_PARTIAL, ".", folder) as staging:
+
+        def move() -> None:
+            for name in files:
+                if Path(staging, name).exists():
+                    Path(staging, name).replace(folder / name)
+
+        for name, content in files.items():
+            try:
+                write_file(Path(staging, name), content)
+            except OSError as error:
+                error.filename = str(folder / name)
+                raise
+        try:
+            move()
+        except KeyboardInterrupt:  # It must not leave some files old and some new.
+            move()
+            raise
+
+
+@contextlib.contextmanager
+def holding(folder: Path, work: str) -> Iterator[None]:
+    """Keeps other writers out of a folder, and deletes what a killed one left half written."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / _LOCK, blocking=False).acquire()
+    except filelock.Timeout:
+        raise BusyError(f"another process is {work} in {folder}") from None
+    with lock:
+        remove_leftovers(folder)
+        yield
+
+
+def remove_leftovers(folder: Path) -> None:
+    for leftover in folder.glob(f".*{_PARTIAL}"):
+        shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()

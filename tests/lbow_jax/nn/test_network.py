@@ -1,0 +1,141 @@
+import functools
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+from lbow_jax.data.batches import Batch
+from lbow_jax.data.vocabulary import PAD
+from lbow_jax.nn.layers import Compute, dropout_scales
+from lbow_jax.nn.network import Network, Noise, count_parameters, teacher_inputs
+from lbow_jax.nn.settings import ModelConfig
+from tests.lbow_jax.equations import losses_by_the_equations
+from tests.lbow_jax.toys import random_batch, random_params, toy_network
+
+KEY = jax.random.key(0)
+NETWORKS = {
+    "lbow": toy_network(),
+    "options": toy_network(
+        layers=1, bag_embedding=True, copy_from_bag=True, copy_from_source=True, neighbours=1
+    ),
+    "attn": toy_network("seq2seq_attn", layers=1, output_width=4, tie_embeddings=True),
+    **{name: toy_network(name, layers=1) for name in ("seq2seq", "vae", "cheating_bow")},
+    "bow_hard": toy_network("bow_hard", layers=1, neighbours=1),
+}
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def differentiate(network, params, batch, bag_weight=1.0):
+    """The losses, and the gradients of their sum."""
+
+    def total(params):
+        found = network.apply({"params": params}, batch, KEY, dropout=False)
+        return found.words + bag_weight * found.bag + found.divergence, found
+
+    return jax.grad(total, has_aux=True)(params)[::-1]
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_losses_follow_the_equations_and_gradients_their_finite_differences(name):
+    network = NETWORKS[name]
+    params, batch = random_params(network), random_batch(network)
+    keys = jax.random.wrap_key_data(Noise.draw(network.config, KEY, 4, batch, False).keys)
+    normals = np.array([jax.random.normal(key, (network.config.width,)) for key in keys])
+    losses, gradients = differentiate(network, params, batch, 1.0)
+    expected = losses_by_the_equations(network.config, params, batch, normals)
+    np.testing.assert_allclose(losses, expected, rtol=1e-5)
+
+    leaves, structure = jax.tree.flatten(jax.tree.map(np.float64, params))
+    rng = np.random.default_rng(0)
+    for index, (leaf, found) in enumerate(zip(leaves, jax.tree.leaves(gradients), strict=True)):
+        direction = rng.normal(size=leaf.shape)
+        ends = [
+            [*leaves[:index], leaf + h * direction, *leaves[index + 1 :]] for h in (1e-6, -1e-6)
+        ]
+        up, down = (
+            sum(losses_by_the_equations(network.config, structure.unflatten(end), batch, normals))
+            for end in ends
+        )
+        assert np.vdot(found, direction) == pytest.approx((up - down) / 2e-6, 1e-3, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("network", "reaches"),
+    [
+        (NETWORKS["lbow"], True),
+        (toy_network("lbow_gumbel", layers=1, neighbours=1), True),
+        (NETWORKS["bow_hard"], False),
+    ],
+    ids=["topk", "gumbel", "hard"],
+)
+def test_the_decoders_loss_reaches_all_of_a_latent_planner_and_none_of_a_hard_one(network, reaches):
+    _, found = differentiate(network, random_params(network), random_batch(network), 0.0)
+    chex.assert_tree_all_finite(found)
+    sizes = [np.abs(leaf).max() for leaf in jax.tree.leaves(found["planner"])]
+    assert min(sizes) > 1e-4 if reaches else max(sizes) == 0
+
+
+def test_padding_changes_neither_losses_nor_gradients():
+    network = NETWORKS["options"]
+    params, batch = random_params(network), random_batch(network)
+    padded = Batch(*(np.pad(part, [(0, 3)] * part.ndim, constant_values=PAD) for part in batch))
+    expected = differentiate(network, params, batch, 1.0)
+    params["embedding"][PAD] = 50
+    found = differentiate(network, params, padded, 1.0)
+    chex.assert_trees_all_close(found, expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("model", ["lbow_gumbel", "vae"])
+def test_a_source_is_planned_alike_in_any_batch(model):
+    network = toy_network(model, layers=1)
+    variables, keys = {"params": random_params(network)}, jax.random.split(KEY, 4)
+    prepare = jax.jit(functools.partial(network.apply, variables, method=Network.prepare))
+    source, other = (random_batch(network, seed=seed).source for seed in (0, 1))
+    other[3] = source[0]
+    first = jax.tree.map(lambda x: np.asarray(x)[0], prepare(source, keys))
+    last = jax.tree.map(lambda x: np.asarray(x)[3], prepare(other, keys[::-1]))
+    chex.assert_trees_all_close(first, last, rtol=1e-5, atol=1e-6)
+
+
+def test_copying_gives_search_the_distribution_that_training_scores():
+    network = NETWORKS["options"]
+    batch = random_batch(network)
+
+    @jax.jit
+    def both(params):
+        bound = network.bind({"params": params})
+        context, _ = bound.prepare(batch.source, jax.random.split(KEY, 4))
+        words, labels, real = teacher_inputs(batch.targets)
+        outputs = bound.teacher_force(context, words)
+        output = bound.read_word(context, context.start(2), words[0])[1]
+        first = bound.decoder.log_probabilities(output, context)
+        return first, labels[0], real[0], bound.decoder.score_labels(outputs, labels, real, context)
+
+    first, labels, real, scores = jax.device_get(both(random_params(network)))
+    np.testing.assert_allclose(np.exp(first).sum(axis=-1), 1, rtol=1e-5)
+    chosen = np.take_along_axis(first, labels[..., None], -1)[..., 0]
+    np.testing.assert_allclose(chosen * real, scores[0], rtol=1e-5)
+
+
+def test_bfloat16_is_close_and_keeps_float32_gradients():
+    exact = NETWORKS["attn"]
+    params, batch = random_params(exact), random_batch(exact)
+    rough, gradients = differentiate(exact.clone(compute=Compute("bfloat16")), params, batch, 1.0)
+    assert 0 < abs(rough.words / differentiate(exact, params, batch, 1.0)[0].words - 1) < 0.02
+    chex.assert_trees_all_equal_shapes_and_dtypes(gradients, params)
+
+
+def test_dropout_keeps_the_mean_and_drops_its_share():
+    scales = np.asarray(dropout_scales(KEY, 0.6, (200, 500)))
+    assert (scales == 0).mean() == pytest.approx(0.6, abs=0.01)
+    assert scales.mean() == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("model", "words", "millions"),
+    [("seq2seq_attn", 8000, 16.0), ("lbow_topk", 8000, 29.5), ("lbow_gumbel", 11000, 37.1)],
+)
+def test_default_sizes_are_the_published_ones(model, words, millions):
+    size = count_parameters(Network(ModelConfig(model), words))
+    assert size / 1e6 == pytest.approx(millions, abs=0.06)

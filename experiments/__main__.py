@@ -4,9 +4,11 @@ import importlib
 import sys
 
 COMMANDS = {
+    "inspect_data": "show what training would read from data files",
     "train": "train a paraphraser and score it",
     "evaluate": "score a trained paraphraser",
     "paraphrase": "paraphrase sentences, one a line",
+    "score": "score any system's paraphrases",
     "tune_decoding": "tune a paraphraser's decoders",
     "neighbours": "list words' neighbours over a corpus",
     "reproduce": "train and score the rows of the paper's tables",

@@ -51,8 +51,8 @@ def _build() -> None:
     if FLAGS["subsample_examples"].present and not FLAGS.subsample_for:
         raise flags.Error("--subsample_examples needs --subsample_for")
 
-    from semiring.translation.building import build_system
-    from semiring.translation.extraction import ExtractionSettings
+    from semiring.translation.grammar.extraction import ExtractionSettings
+    from semiring.translation.system.building import build_system
 
     build_system(
         FLAGS.source,

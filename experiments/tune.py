@@ -136,7 +136,7 @@ def _tune_translator() -> None:
         training = _prepare()
         from semiring.formats.references import read_references
         from semiring.formats.weights import read_weights, write_weights
-        from semiring.translation.retuning import tune_translator
+        from semiring.translation.system.retuning import tune_translator
 
         lines = list(read_lines(FLAGS.input))
         references = read_references(FLAGS.references)

@@ -15,13 +15,13 @@ import numpy as np
 from tabulate import tabulate
 
 from semiring.files import read_lines
-from semiring.translation.alignment import align
-from semiring.translation.corpus import ParallelCorpus
-from semiring.translation.extraction import FEATURE_NAMES, CorpusIndex, ExtractionSettings
-from semiring.translation.grammar import Grammar
-from semiring.translation.grammar_files import read_grammar
-from semiring.translation.kneser_ney import estimate_language_model
-from semiring.translation.language_model import LanguageModel
+from semiring.translation.alignment.aligner import align
+from semiring.translation.alignment.corpus import ParallelCorpus
+from semiring.translation.grammar.extraction import FEATURE_NAMES, CorpusIndex, ExtractionSettings
+from semiring.translation.grammar.files import read_grammar
+from semiring.translation.grammar.rules import Grammar
+from semiring.translation.lm.kneser_ney import estimate_language_model
+from semiring.translation.lm.language_model import LanguageModel
 
 _CDEC_BUILDING_SECONDS = 25.0
 _CDEC_EXTRACTION_SECONDS = 37.0

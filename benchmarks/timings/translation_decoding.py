@@ -16,10 +16,10 @@ from tabulate import tabulate
 
 from semiring.files import read_lines
 from semiring.formats.weights import read_weights, write_weights
-from semiring.translation.building import build_system
-from semiring.translation.grammar import Grammar
-from semiring.translation.search import METHODS, Search
-from semiring.translation.translator import Translator
+from semiring.translation.chart.search import METHODS, Search
+from semiring.translation.grammar.rules import Grammar
+from semiring.translation.system.building import build_system
+from semiring.translation.system.translator import Translator
 
 _CDEC_SECONDS = 65.0
 _COMPARED_SENTENCES, _QUICK_SENTENCES = 200, 4

@@ -15,10 +15,10 @@ from experiments.support import usage
 from semiring.files import InputError, name_of
 
 if TYPE_CHECKING:
-    from semiring.translation.grammar import Grammar
-    from semiring.translation.streaming import Translation
-    from semiring.translation.translator import Translator
-    from semiring.translation.workers import Workers
+    from semiring.translation.grammar.rules import Grammar
+    from semiring.translation.system.streaming import Translation
+    from semiring.translation.system.translator import Translator
+    from semiring.translation.system.workers import Workers
 
 _logger = logging.getLogger(__name__)
 
@@ -66,19 +66,19 @@ def start_workers(values: flags.FlagValues) -> "Workers":
         raise flags.Error("only one --grammar may be a folder")
     if values.rule_features or values.span_features:
         sys.path.append(os.getcwd())  # `python -m` looks there, but `lbow` would not.
-    from semiring.translation.workers import Workers
+    from semiring.translation.system.workers import Workers
 
     return Workers(values.jobs, values.scheduler)
 
 
 def load(values: flags.FlagValues) -> "Translator":
     from semiring.formats.weights import read_weights
-    from semiring.translation.dialects import joshua_owners
-    from semiring.translation.grammar_files import read_grammar
-    from semiring.translation.language_model import LanguageModel
-    from semiring.translation.search import Search
-    from semiring.translation.system import System
-    from semiring.translation.translator import Translator
+    from semiring.translation.chart.search import Search
+    from semiring.translation.grammar.dialects import joshua_owners
+    from semiring.translation.grammar.files import read_grammar
+    from semiring.translation.lm.language_model import LanguageModel
+    from semiring.translation.system.folder import System
+    from semiring.translation.system.translator import Translator
 
     functions = {
         kind: [_function(kind, name) for name in getattr(values, kind)]
@@ -114,7 +114,7 @@ def decoding(
     values: flags.FlagValues, workers: "Workers"
 ) -> Callable[..., Iterator["Translation"]]:
     """`translate_lines` with the options that the flags give."""
-    from semiring.translation.streaming import translate_lines
+    from semiring.translation.system.streaming import translate_lines
 
     return functools.partial(
         translate_lines,
@@ -139,8 +139,8 @@ def _folder(values: flags.FlagValues) -> Path | None:
 
 def _read_grammars(paths: list[str], owners: list[str] | None) -> "Grammar":
     """Joshua's weights name each grammar. One name serves every file, or else they go in order."""
-    from semiring.translation.grammar import Grammar
-    from semiring.translation.grammar_files import read_grammar
+    from semiring.translation.grammar.files import read_grammar
+    from semiring.translation.grammar.rules import Grammar
 
     files = [path for path in paths if not os.path.isdir(path)]
     names: list[Any] = [None] * len(files)
@@ -172,7 +172,7 @@ def _function(flag: str, name: str) -> Callable[..., Any]:
 
 def _check_weights(translator: "Translator", values: flags.FlagValues) -> None:
     """A misspelt name would quietly weigh 0. Users' functions may name any feature, though."""
-    from semiring.translation.dialects import DIALECTS
+    from semiring.translation.grammar.dialects import DIALECTS
 
     weights, dialect = translator.weights, DIALECTS[translator.dialect]
     source = values.weights or Path(values.model_dir, "weights")

@@ -11,7 +11,7 @@ from semiring.forests.forest import Forest
 from semiring.formats import plf
 from semiring.formats.arcs import from_forest
 from semiring.translation import limits
-from semiring.translation.corpus import words_of
+from semiring.translation.alignment.corpus import words_of
 
 INPUT_FORMATS = ("auto", "text", "plf")
 # Tokenised text has spaces round a quotation mark, so `( ( ( ' a` is no lattice.

@@ -26,11 +26,11 @@ from semiring.translation import (
     storage,
     translate_lines,
 )
-from semiring.translation.extraction import CorpusIndex
+from semiring.translation.grammar.extraction import CorpusIndex
 from tests.semiring.formats.test_bad_files import count_refusals, mutated
-from tests.semiring.translation.test_commands import RULES
-from tests.semiring.translation.test_language_model import ARPA
-from tests.semiring.translation.test_system import SOURCE, TARGET
+from tests.semiring.translation.lm.test_language_model import ARPA
+from tests.semiring.translation.system.test_commands import RULES
+from tests.semiring.translation.system.test_system import SOURCE, TARGET
 
 TRIALS = 40
 LINKS = "0-0 1-1\n0-0 1-2 2-1\n\n0-0 1-2 2-1\n0-0 1-1\n0-0 1-1\n0-0\n"

@@ -1,0 +1,1 @@
+"""The decoder: parsing, and search with a language model."""

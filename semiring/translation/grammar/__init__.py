@@ -1,0 +1,1 @@
+"""Synchronous grammars: their rules, their files, and their extraction from a corpus."""

@@ -1,0 +1,154 @@
+"""Grammars in the text format of Joshua and cdec: `[X] ||| source ||| target ||| features`."""
+
+import functools
+import math
+import re
+from collections.abc import Iterator
+
+from semiring.files import InputError, PathLike, name_of, read_lines, write_atomically
+from semiring.formats.text import split_fields
+from semiring.translation import limits
+from semiring.translation.grammar.rules import Grammar, Rule, rule_text
+
+_BAR = "|||"
+_NONTERMINAL = re.compile(r"\[(.+?)(?:,([0-9]{1,9}))?\]")
+_SLOT = re.compile(r"\[(?:(.+),)?([0-9]{1,9})\]")
+
+
+def read_grammar(path: PathLike, *, joshua_owner: str | None = None) -> Grammar:
+    """Reads a grammar in the text format of Joshua and cdec.
+
+    Each line has a rule, but blank ones and `#` comments.
+    A nonterminal is `[X,1]` or `[X]` in the source, and `[X,1]` or `[1]` in the target. Features
+    are `name=value` or bare values. A further field, such as the word alignment, is ignored.
+
+    Args:
+      path: a plain, gzip or xz file.
+      joshua_owner: read bare values as Joshua does: negated, and named `tm_OWNER_0` and on. By
+        default they are read as cdec does: unchanged, and named `PhraseModel_0` and on.
+    """
+
+    def rules() -> Iterator[Rule]:
+        for number, line in enumerate(read_lines(path, max_length=limits.LINE_LENGTH), 1):
+            if line.strip() and not line.lstrip().startswith("#"):
+                try:
+                    yield parse_rule(line, joshua_owner=joshua_owner)
+                except InputError as error:
+                    raise InputError(f"{name_of(path)}, line {number}: {error}") from None
+
+    return Grammar.from_rules(rules())
+
+
+def parse_rule(line: str, *, joshua_owner: str | None = None) -> Rule:
+    """The rule on one line of a grammar file, as `read_grammar` reads it.
+
+    >>> parse_rule("[NP] ||| [A,1] de [B,2] ||| [2] of [1] ||| 0.5 rare=1")[1:]
+    ([0, 'de', 1], [1, 'of', 0], {'PhraseModel_0': 0.5, 'rare': 1.0}, ['A', 'B'])
+    """
+    tokens, fields, start = [*split_fields(line), _BAR], [], 0
+    while start < len(tokens):
+        end = tokens.index(_BAR, start)
+        fields.append(tokens[start:end])
+        start = end + 1
+    if len(fields) < 4:  # Bars with spaces round them come first, since a word may hold bars too.
+        fields = [split_fields(field) for field in line.split(_BAR)]
+    head = _NONTERMINAL.fullmatch(fields[0][0]) if len(fields[0]) == 1 else None
+    if len(fields) < 3 or not head or head[2]:
+        raise InputError(
+            f"expected '[X] ||| source ||| target ||| features', but found {line[:60]!r}"
+        )
+    if max(len(fields[1]), len(fields[2])) > limits.SIDE_LENGTH:
+        raise InputError(f"a side of the rule is over the limit of {limits.SIDE_LENGTH:,} symbols")
+    source, tails, positions = _source(fields[1])
+    features = _features(fields[3], joshua_owner) if len(fields) > 3 else {}
+    return Rule(head[1], source, _target(fields[2], tails, positions), features, tails)
+
+
+def _source(tokens: list[str]) -> tuple[list[str | int], list[str], dict[int, int]]:
+    """The symbols, the nonterminals' labels, and the position of each nonterminal's index."""
+    if not tokens:
+        raise InputError("the source side is empty")
+    symbols: list[str | int] = []
+    tails: list[str] = []
+    positions: dict[int, int] = {}
+    for token in tokens:
+        if token[0] == "[" and (match := _NONTERMINAL.fullmatch(token)):
+            index = int(match[2] or len(tails) + 1)
+            if index in positions:
+                raise InputError(f"two nonterminals of the source have the index {index}")
+            positions[index] = len(tails)
+            symbols.append(len(tails))
+            tails.append(match[1])
+        else:
+            symbols.append(token)
+    return symbols, tails, positions
+
+
+def _target(tokens: list[str], tails: list[str], positions: dict[int, int]) -> list[str | int]:
+    symbols: list[str | int] = []
+    unused = dict(positions)
+    for token in tokens:
+        match = _SLOT.fullmatch(token) if token[0] == "[" else None
+        # `[3]` is a word, such as a citation, in a rule that has no third nonterminal.
+        if not match or (not match[1] and int(match[2]) not in positions):
+            symbols.append(token)
+            continue
+        position = unused.pop(int(match[2]), None)
+        if position is None or match[1] not in (None, tails[position]):
+            raise InputError(f"the target's {token} is repeated, or is not in the source")
+        symbols.append(position)
+    for index, position in unused.items():
+        raise InputError(f"the target lacks the source's [{tails[position]},{index}]")
+    return symbols
+
+
+def _features(tokens: list[str], joshua_owner: str | None) -> dict[str, float]:
+    prefix, sign = ("PhraseModel", 1.0) if joshua_owner is None else (f"tm_{joshua_owner}", -1.0)
+    features: dict[str, float] = {}
+    bare = iter(_numbered(prefix, len(tokens)))
+    for token in tokens:
+        name, _, text = token.rpartition("=")
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value) or "_" in text:
+            raise InputError(f"expected a finite number or name=number, but found {token[:60]!r}")
+        if not name:
+            name, value = next(bare), sign * value
+        if name in features:
+            raise InputError(f"the feature {name!r} has two values")
+        features[name] = value
+    return features
+
+
+@functools.lru_cache
+def _numbered(prefix: str, count: int) -> list[str]:
+    return [f"{prefix}_{index}" for index in range(count)]
+
+
+def write_grammar(path: PathLike, grammar: Grammar) -> None:
+    """Writes a grammar for `read_grammar`, with named features and without their zeros.
+
+    `.gz` and `.xz` names compress. The format has no escapes, so a word that would be read as
+    something else is an error.
+    """
+    with write_atomically(path) as stream:
+        for rule in grammar:
+            values = " ".join(f"{name}={value!r}" for name, value in rule.features.items())
+            line = f" {_BAR} ".join([*rule_text(rule), values])
+            if not _means(line, rule):
+                raise InputError(
+                    f"{path}: a grammar file cannot hold the rule {line!r}, in which a word "
+                    "looks like a nonterminal or a separator, or has a space"
+                )
+            stream.write(f"{line}\n".encode())
+
+
+def _means(line: str, rule: Rule) -> bool:
+    try:
+        read = parse_rule(line)
+    except InputError:
+        return False
+    sides = tuple(read.source), tuple(read.target), read.features
+    return sides == rule[1:4] and not re.search("[\r\n\0]", line)

@@ -1,0 +1,119 @@
+"""A back-off n-gram language model, and its binary file."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from semiring.files import InputError, PathLike, open_binary
+from semiring.forests.targets import Names
+from semiring.forests.yields import Sentence
+from semiring.translation import limits, storage
+from semiring.translation.alignment.corpus import words_of
+from semiring.translation.lm import arpa, automaton
+from semiring.translation.lm.automaton import EMPTY, ROW, SPECIAL_WORDS, START, UNKNOWN, Ngrams
+
+_LAYOUT = storage.Layout(
+    "language model", {"words": storage.WORDS, "table": ROW, "order": np.int64}
+)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class LanguageModel:
+    """A back-off n-gram language model, from `load` or `estimate_language_model`.
+
+    log10 p(w | h) is that of the n-gram `h w`, or else backoff(h) + log10 p(w | h[1:]).
+    Every word outside the vocabulary is `<unk>`, which scores -100 if the model does not list it.
+
+    Attributes:
+      words: the vocabulary, starting with `<unk>`, `<s>` and `</s>`.
+      table: the n-grams as a read-only array, for the decoder.
+      order: the length of the longest n-gram.
+      path: the file that is mapped, if any. Such a model is pickled as its path.
+
+    >>> ngrams = {("a",): (-1, -0.5), ("b",): (-2, 0), ("a", "b"): (-0.25, 0)}
+    >>> lm = LanguageModel.from_ngrams(ngrams)
+    >>> lm.word_scores("a b a a", start=False, end=False).tolist()
+    [-1.0, -0.25, -1.0, -1.5]
+    """
+
+    words: Names
+    table: np.ndarray
+    order: int
+    path: Path | None = None
+
+    def __post_init__(self) -> None:
+        vars(self)["table"] = storage.read_only(self.table)
+
+    def __repr__(self) -> str:
+        return f"LanguageModel(order={self.order}, words={len(self.words)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.path:
+            return type(self).map, (self.path,)
+        return type(self), (self.words, self.table, self.order)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Reads an ARPA file, plain or compressed, or maps a file from `save`."""
+        # Looking at the start of a pipe would use it up.
+        if Path(path).is_file():
+            with open_binary(path) as stream:
+                start = stream.read(9)
+            if start.startswith(b"mmap lm "):
+                raise InputError(f"{path} is in KenLM's binary format; give the ARPA file instead")
+            if storage.holds_arrays(start):
+                return cls.map(path)
+        return cls(*arpa.read(path))
+
+    @classmethod
+    def map(cls, path: PathLike) -> Self:
+        """Maps a file from `save` into memory, and checks it."""
+        with storage.mapping(path, _LAYOUT) as arrays:
+            words, table = storage.unpack_words(arrays["words"]), arrays["table"]
+            (order,) = arrays["order"].tolist()
+            storage.require(words[: len(SPECIAL_WORDS)] == SPECIAL_WORDS, "no special words")
+            storage.require(1 <= order <= limits.ORDER, f"an order of {order}")
+            storage.require(automaton.is_sound(table, len(words), order), "inconsistent n-grams")
+        return cls(words, table, order, Path(path).resolve())
+
+    def save(self, path: PathLike) -> None:
+        """Writes the binary form, which `load` maps into memory."""
+        arrays = storage.pack_words(self.words), self.table, np.array([self.order])
+        storage.write_arrays(path, _LAYOUT, dict(zip(_LAYOUT.rows, arrays, strict=True)))
+
+    def save_arpa(self, path: PathLike) -> None:
+        """Writes an ARPA file that `load` gives back exactly; `.gz` and `.xz` names compress."""
+        arpa.write(path, self.words, self.table, self.order)
+
+    @classmethod
+    def from_ngrams(cls, ngrams: Mapping[tuple[str, ...], tuple[float, float]]) -> Self:
+        """From each n-gram's log10 probability and back-off. Every word needs its unigram."""
+        unigrams = [ngram[0] for ngram in ngrams if len(ngram) == 1]
+        words = Names(dict.fromkeys([*SPECIAL_WORDS, *unigrams]))
+        if stray := {word for ngram in ngrams for word in ngram} - words.ids.keys():
+            raise InputError(f"the word {min(stray)!r} has no unigram")
+        levels = []
+        for order in range(1, max(map(len, ngrams), default=1) + 1):
+            chosen = [ngram for ngram in ngrams if len(ngram) == order]
+            ids = np.array([[words.ids[word] for word in ngram] for ngram in chosen], np.int32)
+            values = np.array([ngrams[ngram] for ngram in chosen], float).reshape(-1, 2)
+            levels.append(Ngrams(ids.reshape(-1, order), *values.T))
+        return cls(words, automaton.build_table(words, levels), len(levels))
+
+    def ids(self, words: Iterable[str]) -> np.ndarray:
+        """Each word's id as int32: 0, that of `<unk>`, for those outside the vocabulary."""
+        known = self.words.ids
+        return np.array([known.get(word, UNKNOWN) for word in words], np.int32)
+
+    def word_scores(self, words: Sentence, *, start: bool = True, end: bool = True) -> np.ndarray:
+        """Each word's log10 probability: after `<s>` if `start`, and then `</s>`'s if `end`."""
+        ids = self.ids([*words_of(words), *["</s>"] * end])
+        state = 1 + START if start and self.table[1 + START]["is_state"] else EMPTY
+        return automaton.word_scores(self.table, state, ids)
+
+    def score(self, words: Sentence, *, start: bool = True, end: bool = True) -> float:
+        """The sum of `word_scores`."""
+        return float(self.word_scores(words, start=start, end=end).sum())

@@ -1,0 +1,1 @@
+"""Whole systems: building, translating and tuning."""

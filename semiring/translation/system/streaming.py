@@ -1,0 +1,173 @@
+"""Translates lines of text or PLF one for one, whatever goes wrong with any of them."""
+
+import dataclasses
+import logging
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from semiring.core.derivations import Derivation
+from semiring.files import InputError, PathLike
+from semiring.forests.forest import Forest
+from semiring.forests.yields import yields
+from semiring.translation.grammar.files import read_grammar, write_grammar
+from semiring.translation.grammar.rules import Grammar
+from semiring.translation.source import Source
+from semiring.translation.system.translator import Translator
+from semiring.translation.system.workers import Workers
+
+_SUSPECT_SHARE = 1 / 3  # Of unknown words.
+_logger = logging.getLogger(__name__)
+
+
+class Translation(NamedTuple):
+    """The result of `translate_lines` for one line.
+
+    A line that fails has the results of an empty line.
+
+    Attributes:
+      text: the best translation.
+      score: its score.
+      k_best: lines of a Moses k-best list, if asked for.
+      forest: if asked for.
+      error: why the line failed, or `None`.
+      warning: what else went wrong, or `None`.
+      unknown: the share of the line's words, or of its arcs, that the grammar has never seen.
+    """
+
+    text: str
+    score: float
+    k_best: list[str]
+    forest: Forest | None
+    error: str | None = None
+    warning: str | None = None
+    unknown: float = 0.0
+
+
+def translate_lines(
+    translator: Translator,
+    lines: Iterable[str],
+    *,
+    workers: Workers | None = None,
+    input_format: str = "auto",
+    k_best: int = 0,
+    distinct: bool = True,
+    forests: bool = False,
+    grammars_in: PathLike | None = None,
+    grammars_out: PathLike | None = None,
+    name: PathLike = "input",
+) -> Iterator[Translation]:
+    """Streams a `Translation` for each line, in order, and logs a warning for each failure.
+
+    Args:
+      translator: the decoder.
+      lines: sentences or lattices.
+      workers: where to decode. By default, in this process.
+      input_format: `text`, `plf`, or `auto` to tell each line by its opening brackets.
+      k_best: the length of each k-best list.
+      distinct: whether the lists hold strings, each by its best derivation, or derivations.
+      forests: whether to return the forests.
+      grammars_in: a folder with further rules for each line, in `grammar.0`, `grammar.1` and so on.
+      grammars_out: a folder in which to write each line's rules under those names.
+      name: what the warnings call the input.
+    """
+    Source.parse("", input_format)  # A wrong format is no fault of any line.
+    folders = (folder and Path(folder).resolve() for folder in (grammars_in, grammars_out))
+    job = _Job(translator, input_format, k_best, distinct, forests, *folders)  # type: ignore[arg-type]
+    results = (workers or Workers()).map(job, enumerate(lines), job.killed)
+    failures, number, translated, unknown = 0, 0, 0, 0.0
+    for number, result in enumerate(results, 1):
+        failures += result.error is not None
+        translated, unknown = translated + bool(result.text), unknown + result.unknown
+        for problem in filter(None, (result.error, result.warning)):
+            place = "" if problem.startswith(f"line {number}") else f"line {number}: "
+            _logger.warning("%s, %s%s", name, place, problem)
+        yield result
+    if failures:
+        _logger.warning("%d of %d lines failed, and have empty translations", failures, number)
+    if translated and unknown > _SUSPECT_SHARE * translated:
+        _logger.warning(
+            "%s: %.0f%% of a line's words are unknown, on average; is it tokenised and cased like "
+            "the source of the corpus or the grammar?",
+            *(name, min(100 * unknown / translated, 100)),
+        )
+
+
+def moses_lines(forest: Forest, derivations: list[Derivation], sentence: int) -> list[str]:
+    """`sentence ||| words ||| name= value ... ||| score` for each derivation.
+
+    Features that have neither a value nor a weight are left out.
+
+    >>> forest = Forest.from_edges([(0, [], "a cat", {"lm": -1.5})])
+    >>> moses_lines(forest, forest.k_best(forest.scores(), 1), 7)
+    ['7 ||| a cat ||| lm= -1.5 ||| -1.5']
+    """
+    lines, is_weighted = [], forest.weight_vector() != 0
+    strings = yields(forest.graph, forest.targets, derivations)
+    for derivation, words in zip(derivations, strings, strict=True):
+        values = forest.features[derivation.edges].sum(axis=0)
+        features = " ".join(
+            f"{forest.feature_names[column]}= {values[column]:.8g}"
+            for column in np.flatnonzero(is_weighted | (values != 0)).tolist()
+        )
+        text = " ".join("&#124;" * 3 if word == "|||" else word for word in words)
+        lines.append(f"{sentence} ||| {text} ||| {features} ||| {derivation.score:.8g}")
+    return lines
+
+
+@dataclasses.dataclass(frozen=True)
+class _Job:
+    translator: Translator
+    input_format: str
+    k_best: int
+    distinct: bool
+    forests: bool
+    grammars_in: Path | None
+    grammars_out: Path | None
+
+    def __call__(self, item: tuple[int, str]) -> Translation:
+        index, line = item
+        try:
+            source = Source.parse(line, self.input_format, index + 1)
+            grammar = self.translator.grammar_for(source)
+            if self.grammars_in and source.arcs:
+                grammar = Grammar.join([grammar, read_grammar(self._file(self.grammars_in, index))])
+            warning = self._save(grammar, index)
+            result = self._result(self.translator.forest(source, grammar), index)
+            unknown = sum(word not in grammar.source_words.ids for word in source.words)
+            return result._replace(warning=warning, unknown=unknown / max(len(source.arcs), 1))
+        except InputError as error:
+            return self._result(Forest.empty(), index, error=str(error))
+        except Exception as error:  # Such as a fault in a user's feature function.
+            return self._result(Forest.empty(), index, error=f"{type(error).__name__}: {error}")
+
+    def killed(self, item: tuple[int, str]) -> Translation:
+        error = "the worker died, perhaps for lack of memory"
+        return self._result(Forest.empty(), item[0], error=error)
+
+    def _result(self, forest: Forest, index: int, *, error: str | None = None) -> Translation:
+        best = forest.k_best(
+            forest.scores(), max(self.k_best, 1), distinct=self.distinct and self.k_best > 1
+        )
+        return Translation(
+            " ".join(forest.words(best[0])),
+            best[0].score,
+            moses_lines(forest, best, index) if self.k_best else [],
+            dataclasses.replace(forest, name=str(index)) if self.forests else None,
+            error,
+        )
+
+    def _save(self, grammar: Grammar, index: int) -> str | None:
+        try:
+            if self.grammars_out:
+                write_grammar(self.grammars_out / f"grammar.{index}", grammar)
+        except (InputError, OSError) as error:
+            return f"its grammar was not written: {error}"
+        return None
+
+    @staticmethod
+    def _file(folder: Path, index: int) -> Path:
+        names = [folder / f"grammar.{index}{suffix}" for suffix in ("", ".gz", ".xz")]
+        return next(filter(Path.exists, names), names[0])

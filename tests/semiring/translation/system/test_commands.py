@@ -1,0 +1,238 @@
+"""`translate` and `tune --model_dir`, with real worker processes."""
+
+import dataclasses
+import io
+import multiprocessing
+import os
+import sys
+import time
+
+import pytest
+
+import semiring as sr
+from experiments import translate, tune
+from experiments.support import runtime
+from semiring.files import InputError
+from semiring.training.corpus import Tuned
+from semiring.translation import (
+    Grammar,
+    Search,
+    Translator,
+    Workers,
+    build_system,
+    parse_rule,
+    translate_lines,
+    tune_translator,
+)
+from semiring.translation.system.alternatives import alternatives
+from tests.semiring.translation.chart.test_decoder import assert_same, listed, random_case
+
+RULES = """\
+[X] ||| mao ||| a cat ||| 1
+[X] ||| mao ||| cats ||| 2
+[X] ||| dianzi shang ||| the mat ||| 0
+[X] ||| [X,1] de [X,2] ||| [X,2] on [X,1] ||| 1
+"""
+ARPA = "\\data\\\nngram 1=3\n\n\\1-grams:\n-1\t<unk>\n-99\t<s>\n-1\t</s>\n\n\\end\\\n"
+INPUT = (
+    "dianzi shang de mao\n\n" + "mao " * 7 + "\n((('mao',-1,1),('gou',0,1),),)\n((('mao\nmao !\n"
+)
+OUTPUT = "a cat on the mat\n\n\na cat\n\na cat !\n"
+FILES = ["--grammar=rules", "--lm=lm.arpa", "--weights=weights", "--input=input", "--max_length=6"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    for setting in ("cache_compilations", "keep_freed_memory"):
+        monkeypatch.setattr(runtime, setting, lambda: None)
+    weights = "PhraseModel_0 -1\nPassThrough -9\nLanguageModel 0.1\n"
+    for name, text in {"rules": RULES, "lm.arpa": ARPA, "weights": weights, "input": INPUT}.items():
+        (tmp_path / name).write_text(text)
+    return tmp_path
+
+
+def test_every_line_keeps_its_place_and_failures_are_reported(capsys):
+    translate.main([*FILES, "--forests_out=out.forests"])
+    output, log = capsys.readouterr()
+    assert output == OUTPUT
+    assert "input, line 3: its length, 7, is over the limit of 6" in log
+    assert "input, line 5, column 3: expected" in log
+    assert "2 of 6 lines failed" in log
+    assert "unknown" not in log
+    best = [" ".join(listed(forest, 1)[0][0]) for forest in sr.read_forests("out.forests")]
+    assert best == OUTPUT.splitlines()
+
+
+def test_input_that_is_not_tokenised_like_the_grammar_is_reported(capsys, folder):
+    (folder / "input").write_text("dianzi;shang\n\nMao mao\n")
+    translate.main(FILES)
+    assert "input: 75% of a line's words are unknown" in capsys.readouterr().err
+
+
+def test_k_best_lists_are_read_back_with_their_features(capsys, folder):
+    translate.main([*FILES, "--k_best=2"])
+    (folder / "lists").write_text(capsys.readouterr().out)
+    lists, weights = list(sr.read_forests("lists")), sr.read_weights("weights") | {"SourcePath": 1}
+    assert len(lists) == 6
+    assert_same(listed(lists[3]), [(("a", "cat"), -2.3), (("cats",), -3.2)])
+    assert lists[3].scores(weights) == pytest.approx(lists[3].scores())
+
+
+def test_written_grammars_give_the_same_translations(capsys):
+    translate.main([*FILES, "--grammars_out=grammars"])
+    translate.main([*FILES[1:], "--grammar=grammars"])
+    assert capsys.readouterr().out == OUTPUT * 2
+
+
+def test_joshuas_weights_choose_its_conventions_and_stray_ones_are_named(
+    capsys, folder, monkeypatch
+):
+    (folder / "weights").write_text("tm_pt_0 -1\nOOVPenalty 1\nWordPenatly 1\n")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(b"mao\n"))))
+    translate.main(FILES[:3])
+    output, log = capsys.readouterr()
+    assert output == "cats\n"
+    assert "no such feature: WordPenatly" in log
+    assert "no weight for lm_0" in log
+
+
+@pytest.mark.parametrize(
+    ("command", "arguments", "message"),
+    [
+        (translate, "--input=input", "either --model_dir, or --grammar"),
+        (translate, "--grammar=rules", "needs --weights"),
+        (translate, "--model_dir=.", "not a translation system"),
+        (translate, "--grammar=input --weights=weights", "input, line 1: expected"),
+        (translate, "--grammar=. --weights=weights", "has no grammar.0"),
+        (translate, "--grammar=rules --weights=weights --nodistinct", "without --k_best"),
+        (translate, "--grammar=rules --weights=weights --jobs=0", "jobs must be"),
+        (translate, "--grammar=rules --weights=weights --forests_out=rules", "would overwrite"),
+        (translate, "--grammar=rules --weights=weights --rule_features=os:no", "MODULE:FUNCTION"),
+        (tune, "--model_dir=. --references=input", "needs --input"),
+        (tune, "--forests=a --references=b --output=c --pop_limit=3", "no effect with --forests"),
+        (tune, "--model_dir=. --input=a --references=b --bigrams", "it is for --forests"),
+        (tune, "--model_dir=. --input=input --references=rules", "6 lines, but rules has 4"),
+    ],
+)
+def test_a_mistake_gets_one_message(command, arguments, message):
+    with pytest.raises(SystemExit, match=message):
+        command.main(arguments.split())
+
+
+def test_processes_keep_the_order_and_outlive_failures(caplog):
+    rules = [parse_rule(f"[X] ||| w{n} ||| W{n} ||| p=1") for n in range(10_000)]  # To be mapped.
+    fragile = [lambda source, span: {"inverse": 1 / ("fail" not in source.words)}]
+    translator = Translator(Grammar.from_rules(rules), {"p": 1}, span_features=fragile)
+    lines = ["w0", "fail", *(f"w{n}" for n in range(70))]
+
+    def reading():
+        yield from lines
+        raise InputError("not UTF-8")
+
+    translator.forest("w0")  # The workers then find the kernels compiled.
+    results, others = [], set(multiprocessing.active_children())
+    with Workers(2) as workers:
+        with pytest.raises(InputError, match="not UTF-8"):
+            results.extend(translate_lines(translator, reading(), workers=workers))
+        crashing = workers.map(lambda n: os._exit(1) if n == 2 else n, range(6), str)
+        assert list(crashing) == [0, 1, "2", 3, 4, 5]
+        # Leaving the block, as on Ctrl-C or a closed pipe, must not wait for the others.
+        napping = workers.map(time.sleep, [0.05, 60, 60, 60], str)
+        next(napping)
+        left = time.monotonic()
+    assert time.monotonic() - left < 30
+    assert not set(multiprocessing.active_children()) - others
+    napping.close()
+    assert [r.text for r in results] == [line.upper() * (line != "fail") for line in lines]
+    assert "line 2: ZeroDivisionError" in caplog.text
+
+
+def test_a_line_that_kills_its_worker_keeps_its_place(caplog):
+    class Dying(Workers):
+        def map(self, function, items, if_killed):
+            return map(if_killed, items)
+
+    translator = Translator(Grammar.from_rules([]), {})
+    (result,) = translate_lines(translator, ["a"], workers=Dying(), k_best=1, forests=True)
+    assert (result.k_best, result.forest.is_empty) == (["0 |||  |||  ||| 0"], True)
+    assert "line 1: the worker died" in caplog.text
+
+
+def test_a_dask_cluster_gives_the_same_output(capsys):
+    distributed = pytest.importorskip("distributed")
+    translate.main(FILES)
+    with distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        processes=True,
+        host="127.0.0.1",
+        scheduler_port=0,
+        dashboard_address="127.0.0.1:0",  # The scheduler's health routes; no dashboard is served.
+        scheduler_kwargs={"dashboard": False},
+        worker_dashboard_address=None,
+    ) as cluster:
+        translate.main([*FILES, f"--scheduler={cluster.scheduler_address}"])
+        assert cluster.scheduler.n_tasks >= len(INPUT.splitlines())
+    assert capsys.readouterr().out == OUTPUT * 2
+
+
+def test_three_commands_lead_from_a_corpus_to_tuned_translations(capsys, folder):
+    pairs = [("mao shui le ma", "is a cat asleep")] * 3 + [("mao shui le ma", "is the cat asleep")]
+    (folder / "zh").write_text("".join(f"{source}\n" for source, _ in pairs))
+    (folder / "en").write_text("".join(f"{target}\n" for _, target in pairs))
+    (folder / "links").write_text("0-1 0-2 1-3 2-3 3-0\n" * 4)
+    (folder / "dev.zh").write_text("mao shui le ma\n")
+    (folder / "dev.en").write_text("is the cat asleep\n")
+    start = build_system("zh", "en", "system", alignments="links").weights
+    model = ["--model_dir=system", "--input=dev.zh"]
+    translate.main(model)
+    tune.main([*model, "--references=dev.en", "--method=mert", "--restarts=0"])
+    translate.main(model)
+    before, report, after = capsys.readouterr().out.splitlines()
+    assert (before, after) == ("is a cat asleep", "is the cat asleep")
+    assert report.endswith("100.00 after")
+    assert sr.read_weights("system/weights.previous") == start
+
+
+def test_retuning_remembers_earlier_rounds_and_returns_the_best_decoded_weights():
+    rules = [f"[X] ||| a ||| {word} b c d ||| {word}=1" for word in ("fair", "good", "bad")]
+    search = Search(pop_limit=1)
+    translator = Translator(
+        Grammar.from_rules(map(parse_rule, rules)), {"fair": 1}, search=search, pass_through=None
+    )
+    plan, offered, saved = iter([{"good": 2}, {"bad": 3}, {"bad": 4}]), [], []
+
+    def trainer(corpus, start):
+        offered.append({words[0] for words, _ in listed(corpus.forests[0])})
+        return Tuned(start | next(plan), [])
+
+    references = [[["good", "b", "c", "d"]]]
+    tuned = tune_translator(translator, ["a"], references, trainer, on_best=saved.append)
+    assert offered == [{"fair"}, {"fair", "good"}, {"fair", "good", "bad"}]
+    assert [row["bleu"] == 100 for row in tuned.history] == [False, True, False, False]
+    assert saved == [{"fair": 1}, tuned.weights]
+    assert dataclasses.replace(translator, weights=tuned.weights).translate("a") == "good b c d"
+
+
+def test_quenching_does_not_compound_over_the_rounds():
+    rules = [f"[X] ||| a ||| {word} b c d ||| {word}=1" for word in ("fair", "good")]
+    translator = Translator(Grammar.from_rules(map(parse_rule, rules)), {"fair": 1})
+    stages = [{"temperature": 0.1, "scale": 3}, {"temperature": 0, "scale": 24}]
+    tuned = tune_translator(
+        translator, ["a"], [[["good", "b", "c", "d"]]], lambda *_: Tuned({"good": 24}, stages)
+    )
+    assert tuned.weights == {"fair": 1, "good": 3}
+
+
+def test_a_label_may_be_given_in_its_brackets(capsys, folder):
+    (folder / "input").write_text("gou de mao\n")
+    translate.main([*FILES, "--pass_through=[X]", "--goal=[X]"])
+    assert capsys.readouterr().out == "a cat on gou\n"
+
+
+def test_alternatives_has_the_derivations_of_each_forest():
+    forests = [random_case(seed)[3].forest(text) for seed, text in enumerate(["a b", "c", "d b"])]
+    merged = dataclasses.replace(alternatives(forests), scales=forests[0].scales)
+    assert_same(listed(merged), [row for forest in forests for row in listed(forest)])

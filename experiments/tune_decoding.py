@@ -8,6 +8,7 @@ settings. The lattice flags are kept as they are given.
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from absl import flags
@@ -45,7 +46,10 @@ def _tune() -> None:
     given = settings.given(SearchConfig, FLAGS)
     base = SearchConfig(**{name: given[name] for name in given.keys() - set(_TUNED)})
     model = Model.load(FLAGS.model_dir)
-    dataset = load_dataset(settings.data_of(model.config.data, FLAGS), model.tokenizer)
+    data, folder = settings.data_of(model.config.data, FLAGS), Path(FLAGS.model_dir)
+    cli.check_output("model_dir", folder / "decoding.json", [])
+    cli.check_output("plot", FLAGS.plot, [folder, folder / "decoding.json", *data.files])
+    dataset = load_dataset(data, model.tokenizer)
     groups = [list(map(model.tokenizer.tokenize, g)) for g in dataset.dev[: FLAGS.sentences]]
     decoding, trials = tune_decoding(
         model, groups, base, metric=FLAGS.metric, novelties=FLAGS.novelty, progress=True

@@ -21,6 +21,7 @@ PathLike = str | os.PathLike[str]
 
 # In characters. JSON often comes on one line: MSCOCO's training captions take 92 million.
 MAX_LINE_LENGTH = 2**27
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _JSON = json.JSONDecoder(strict=False)
 

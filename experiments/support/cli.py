@@ -8,6 +8,7 @@ import logging
 import os
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ from typing import Any
 from absl import flags
 
 from experiments.support import usage
-from semiring.files import InputError
+from semiring.files import WORKBOOKS, InputError, PathLike
 
 LOGGERS = ("experiments", "lbow_jax", "semiring", "__main__")
 _INTERRUPTED = 130
@@ -74,14 +75,29 @@ def explain(error: BaseException) -> tuple[str, int] | None:
     return None
 
 
-def check_output(flag: str, output: str, inputs: Iterable[str | None]) -> None:
-    """Finds before the work what would lose its result, or an input, afterwards."""
-    path = Path(output)
+def check_output(flag: str, output: PathLike | None, in_use: Iterable[PathLike | None]) -> None:
+    """Finds before the work what would lose its result, or another file, afterwards.
+
+    `in_use` has the files that the command reads or writes besides, and the folders of its models.
+    """
+    if not output or output == "-":
+        return
+    path = Path(os.path.realpath(output))
     if path.is_dir() or not path.parent.is_dir():
-        raise flags.Error(f"--{flag}={path} must name a file in a folder that exists")
-    for source in inputs:
-        if source and path.resolve() == Path(source).resolve():
-            raise flags.Error(f"--{flag} would overwrite {source}")
+        raise flags.Error(f"--{flag}={output} must name a file in a folder that exists")
+    if os.path.exists(output) and not os.path.isfile(output):  # A pipe or a device.
+        return
+    for source in map(Path, filter(None, in_use)):
+        for file in source.rglob("*") if source.is_dir() and path.exists() else [source]:
+            is_linked = path.exists() and file.exists() and path.samefile(file)
+            if is_linked or str(path) == os.path.realpath(file):
+                raise flags.Error(f"--{flag} would overwrite {file}: choose another name")
+    if Path(output).suffix.lower() in WORKBOOKS:
+        raise flags.Error(f"--{flag}={output} would hold text, not a workbook: choose another name")
+    try:
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise flags.Error(f"--{flag}={output} cannot be written: {error.strerror}") from None
 
 
 def _parse(flag_values: flags.FlagValues, arguments: Sequence[str]) -> None:
@@ -95,6 +111,9 @@ def _parse(flag_values: flags.FlagValues, arguments: Sequence[str]) -> None:
         raise
     if stray:
         raise flags.Error(f"unexpected argument {stray[0]!r}: write flags as --name=value")
+    for name in flag_values:
+        if flag_values[name].present > 1 and not isinstance(flag_values[name], flags.MultiFlag):
+            raise flags.Error(f"--{name} takes one value, and is given more than once")
 
 
 def _with_home(argument: str) -> str:

@@ -10,7 +10,7 @@ from absl import flags
 
 from experiments.support import usage
 from lbow_jax.config import PRESETS, SECTIONS
-from lbow_jax.data.settings import DataConfig, DatasetSettings
+from lbow_jax.data.settings import DataConfig, DatasetSettings, Listed, Repeated
 from lbow_jax.settings import Settings
 
 _FROM_PRESET = {
@@ -22,6 +22,8 @@ _DEFINE: dict[Any, Any] = {
     int: flags.DEFINE_integer,
     float: flags.DEFINE_float,
     str: flags.DEFINE_string,
+    Repeated: flags.DEFINE_multi_string,
+    Listed: flags.DEFINE_list,
 }
 _TITLES = {
     "DataConfig": "Data",
@@ -46,6 +48,7 @@ def define_flags(
         if name in without:
             continue
         default = (defaults or {}).get(name, None if name in _FROM_PRESET else field.default)
+        default = None if default == () else default
         if isinstance(field.type, enum.EnumType):
             choices: list[str] = [member.value for member in field.type.__members__.values()]
             flags.DEFINE_enum(name, default, choices, field.metadata["help"], **place)

@@ -3,16 +3,18 @@
 import functools
 import hashlib
 import json
+import logging
 from dataclasses import dataclass
 
 from lbow_jax.data import demo, mscoco, quora
 from lbow_jax.data.download import data_folder
 from lbow_jax.data.groups import Group, read_groups
-from lbow_jax.data.settings import DATASETS, DataConfig
-from lbow_jax.data.splits import split_at_random, split_by_cluster
+from lbow_jax.data.settings import DATASETS, DataConfig, DatasetName, QuoraSplit
+from lbow_jax.data.splits import Splits, overlaps, split_at_random, split_by_cluster
 from lbow_jax.data.tokenizer import Tokenizer
 from semiring.files import InputError
 
+_log = logging.getLogger(__name__)
 _PAPER_TRAIN_PAIRS, _TEST_PAIRS, _DEV_PAIRS, _DEV_IMAGES = 50_000, 20_000, 3_000, 2_000
 
 
@@ -38,18 +40,38 @@ class Dataset:
 
 def load_dataset(config: DataConfig, tokenizer: Tokenizer | None = None) -> Dataset:
     """Reads and splits a data set, downloading it if it is absent."""
-    if config.dataset != "custom" and (config.train_file or config.dev_file or config.test_file):
-        raise InputError("--train_file, --dev_file and --test_file need --dataset=custom")
-    if config.dataset != "quora" and config.split != "clusters":
-        raise InputError(f"--split={config.split} needs --dataset=quora")
-    load = {"demo": _demo, "mscoco": _mscoco, "quora": _quora, "custom": _custom}[config.dataset]
-    train, dev, test = load(config)
-    if not (train and dev and test):
+    splits = read_splits(config)
+    check_splits(splits)
+    limit = DATASETS[config.dataset].max_length
+    return Dataset(**splits, max_length=limit, tokenizer=tokenizer or Tokenizer())
+
+
+def read_splits(config: DataConfig) -> Splits:
+    """The groups under `train`, `dev` and `test`, however few they are."""
+    is_custom = config.files or config.columns or config.where or config.group_by
+    if is_custom and config.dataset is not DatasetName.CUSTOM:
         raise InputError(
-            f"too few unrelated groups to split: {len(train)} for training, {len(dev)} for "
-            f"development and {len(test)} for testing. Add data, or a --dev_file and --test_file."
+            "--train_file, --dev_file, --test_file, --columns, --where and --group_by need "
+            "--dataset=custom"
         )
-    return Dataset(train, dev, test, DATASETS[config.dataset].max_length, tokenizer or Tokenizer())
+    if config.split is not QuoraSplit.CLUSTERS and config.dataset is not DatasetName.QUORA:
+        raise InputError(f"--split={config.split} needs --dataset=quora")
+    splits = dict(zip(("train", "dev", "test"), _READERS[config.dataset](config), strict=True))
+    if config.dev_file or config.test_file:
+        for (part, other), count in overlaps(splits).items():
+            if count:
+                message = "overlap: %d of the %d %s groups share a sentence with %s"
+                _log.warning(message, count, len(splits[part]), part, other)
+    return splits
+
+
+def check_splits(splits: Splits) -> None:
+    if not all(splits.values()):
+        train, dev, test = map(len, splits.values())
+        raise InputError(
+            f"too few unrelated groups to split: {train} for training, {dev} for development and "
+            f"{test} for testing. Add data, or a --dev_file and --test_file."
+        )
 
 
 def _share(groups: list[Group], fraction: float, most: int) -> int:
@@ -70,22 +92,29 @@ def _mscoco(config: DataConfig) -> list[list[Group]]:
 
 def _quora(config: DataConfig) -> list[list[Group]]:
     pairs = quora.read_duplicates(data_folder(config.data_dir, "quora"), config.encoding)
-    if config.split == "clusters":
-        sizes = [_share(pairs, 0.05, _DEV_PAIRS), _share(pairs, 0.15, _TEST_PAIRS)]
-        dev, test, train = split_by_cluster(pairs, sizes, config.split_seed)
-        return [train, dev, test]
+    split = {QuoraSplit.CLUSTERS: _by_cluster, QuoraSplit.PAIRS: _by_pair}[config.split]
+    return split(pairs, config.split_seed)
+
+
+def _by_cluster(pairs: list[Group], seed: int) -> list[list[Group]]:
+    sizes = [_share(pairs, 0.05, _DEV_PAIRS), _share(pairs, 0.15, _TEST_PAIRS)]
+    dev, test, train = split_by_cluster(pairs, sizes, seed)
+    return [train, dev, test]
+
+
+def _by_pair(pairs: list[Group], seed: int) -> list[list[Group]]:
     sizes = [_PAPER_TRAIN_PAIRS, _DEV_PAIRS, _TEST_PAIRS]
     if len(pairs) < sum(sizes):
         raise InputError(f"--split=pairs needs {sum(sizes):,} pairs, and there are {len(pairs):,}")
-    return split_at_random(pairs, sizes, config.split_seed)[:3]
+    return split_at_random(pairs, sizes, seed)[:3]
 
 
 def _custom(config: DataConfig) -> list[list[Group]]:
     if not config.train_file:
         raise InputError("--dataset=custom needs --train_file")
     train, dev, test = (
-        read_groups(path, encoding=config.encoding) if path else []
-        for path in (config.train_file, config.dev_file, config.test_file)
+        [group for path in paths for group in read_groups(path, encoding=config.encoding)]
+        for paths in (config.train_file, config.dev_file, config.test_file)
     )
     if dev and test:
         return [train, dev, test]
@@ -95,3 +124,11 @@ def _custom(config: DataConfig) -> list[list[Group]]:
     ]
     held_dev, held_test, train = split_by_cluster(train, sizes, config.split_seed)
     return [train, dev or held_dev, test or held_test]
+
+
+_READERS = {
+    DatasetName.DEMO: _demo,
+    DatasetName.MSCOCO: _mscoco,
+    DatasetName.QUORA: _quora,
+    DatasetName.CUSTOM: _custom,
+}

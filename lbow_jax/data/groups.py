@@ -10,7 +10,7 @@ from typing import Any
 from lbow_jax.data.limits import MAX_CELLS, load_lines, parse_json
 from lbow_jax.data.tables import Row, split_table
 from lbow_jax.data.tokenizer import is_word
-from semiring.files import InputError, PathLike
+from semiring.files import InputError, PathLike, write_atomically
 
 Group = tuple[str, ...]
 
@@ -46,6 +46,11 @@ def read_groups(
     else:
         records = _table_records(split_table(lines, name, is_csv=".csv" in suffixes), name, columns)
     return keep_groups(_apply_labels(records, name), name)
+
+
+def write_groups(path: PathLike, groups: Iterable[Group]) -> None:
+    with write_atomically(path) as stream:
+        stream.writelines(("\t".join(group) + "\n").encode() for group in groups)
 
 
 def keep_groups(candidates: Iterable[tuple[str, Sequence[str]]], name: str) -> list[Group]:

@@ -1,9 +1,14 @@
 """Which data to read."""
 
 import enum
+import os
 from dataclasses import dataclass
+from typing import Annotated, Any
 
 from lbow_jax.settings import Settings, setting
+
+Repeated = tuple[str, ...]
+Listed = Annotated[tuple[str, ...], "one flag, with commas between its values"]
 
 
 class DatasetName(enum.StrEnum):
@@ -45,12 +50,38 @@ class DataConfig(Settings):
     data_dir: str = setting(
         "", "Folder that holds mscoco/ and quora/. Default: $LBOW_DATA_DIR, else the user's cache."
     )
-    train_file: str = setting("", "custom: a group of paraphrases a row (TSV, CSV, JSON Lines).")
-    dev_file: str = setting("", "custom: development groups. Default: held out of train_file.")
-    test_file: str = setting("", "custom: test groups. Default: held out of train_file.")
+    train_file: Repeated = setting((), "custom: groups of paraphrases (TSV, CSV, JSON, .xlsx).")
+    dev_file: Repeated = setting((), "custom: development groups. Default: held out of train_file.")
+    test_file: Repeated = setting((), "custom: test groups. Default: held out of train_file.")
+    columns: Listed = setting(
+        (), "custom: the columns of sentences, by name or by number from 1, the source first."
+    )
+    where: Repeated = setting((), "custom: keep only rows such as label=1 or 'score>=4'.")
+    group_by: str = setting("", "custom: join the rows that have the same value in this column.")
     encoding: str = setting("utf-8", "Encoding of files without a byte-order mark.")
     split: QuoraSplit = setting(
         "clusters",
         "quora: keep each cluster of duplicates on one side, or draw by pair as the paper did.",
     )
     split_seed: int = setting(0, "Seed of the train, development and test split.")
+
+    def __post_init__(self) -> None:
+        if isinstance(self.columns, str):
+            object.__setattr__(self, "columns", self.columns.split(","))
+        for name in ("train_file", "dev_file", "test_file", "columns", "where"):
+            object.__setattr__(self, name, _several(getattr(self, name)))
+        if type(self.group_by) is int:
+            object.__setattr__(self, "group_by", str(self.group_by))
+        super().__post_init__()
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return self.train_file + self.dev_file + self.test_file
+
+
+def _several(value: Any) -> Any:
+    """One value stands for a list of it, and an empty string for none."""
+    values = [value] if isinstance(value, str | os.PathLike) else value
+    if not isinstance(values, list | tuple):
+        return value
+    return [str(item) if type(item) is int else item for item in values if item != ""]

@@ -1,5 +1,6 @@
-"""Seeded ways to hold out groups."""
+"""Seeded ways to hold out groups, and a count of what the parts share."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,6 +8,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from lbow_jax.data.groups import Group
+
+Splits = dict[str, list[Group]]
 
 
 def split_at_random(groups: Sequence[Group], sizes: Sequence[int], seed: int) -> list[list[Group]]:
@@ -22,7 +25,7 @@ def split_by_cluster(groups: Sequence[Group], sizes: Sequence[int], seed: int) -
     """
     nodes: dict[str, int] = {}
     links = [
-        (index, nodes.setdefault("".join(sentence.casefold().split()), len(groups) + len(nodes)))
+        (index, nodes.setdefault(_key(sentence), len(groups) + len(nodes)))
         for index, group in enumerate(groups)
         for sentence in group
     ]
@@ -40,3 +43,16 @@ def split_by_cluster(groups: Sequence[Group], sizes: Sequence[int], seed: int) -
     return [
         [groups[i] for i in order[part_of[cluster[order]] == part]] for part in range(len(room))
     ]
+
+
+def overlaps(splits: Splits) -> dict[tuple[str, str], int]:
+    """For each part and each earlier one: its groups that have a sentence of the earlier one."""
+    counts = {}
+    for earlier, part in itertools.combinations(splits, 2):
+        seen = {_key(sentence) for group in splits[earlier] for sentence in group}
+        counts[part, earlier] = sum(not seen.isdisjoint(map(_key, g)) for g in splits[part])
+    return counts
+
+
+def _key(sentence: str) -> str:
+    return "".join(sentence.casefold().split())

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import jax.numpy as jnp
 import pytest
@@ -50,7 +51,7 @@ def test_help_gives_defaults_and_choices(capsys):
 def test_a_path_may_start_at_home(monkeypatch):
     monkeypatch.setenv("HOME", "/home/me")
     cli.run(lambda: None, train.FLAGS, "", ["--workdir=~/a=b", "--train_file=~c"])
-    assert (train.FLAGS.workdir, train.FLAGS.train_file) == ("/home/me/a=b", "~c")
+    assert (train.FLAGS.workdir, train.FLAGS.train_file) == ("/home/me/a=b", ["~c"])
 
 
 def ending_of_help(output):
@@ -109,3 +110,33 @@ def test_an_interrupt_ends_the_command_wherever_it_lands(command, capsys):
     finally:
         signal.signal(signal.SIGINT, usual)
     assert capsys.readouterr().err == "interrupted\n"
+
+
+@pytest.mark.parametrize(
+    "twice", [["--width=8", "--width", "8"], ["--columns=a", "--columns=b"], ["--distributed"] * 2]
+)
+def test_a_flag_of_one_value_is_refused_when_it_is_given_twice(twice):
+    with pytest.raises(SystemExit, match=f"{twice[0].partition('=')[0]} takes one value"):
+        cli.run(pytest.fail, train.FLAGS, "", twice)
+
+
+def test_an_output_may_not_be_a_file_in_use_under_any_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    os.makedirs("model/parts")
+    for name in ("input", "model/parts/weights", "shared", "old"):
+        (tmp_path / name).touch()
+    os.symlink("../shared", "model/table")
+    os.symlink("model", "alias")
+    os.link("input", "hard")
+    in_use = ["input", None, "model", "other_output"]
+    for name in ("./input", "hard", "alias/parts/weights", "shared", "model/../other_output"):
+        with pytest.raises(flags.Error, match="--out would overwrite"):
+            cli.check_output("out", name, in_use)
+    for name, cause in (("model", "name a file"), ("no/file", "exists"), ("a.xlsx", "workbook")):
+        with pytest.raises(flags.Error, match=cause):
+            cli.check_output("out", name, in_use)
+    for name in ("old", "new", "model/new", os.devnull, "-", None):
+        cli.check_output("out", name, in_use)
+    monkeypatch.setattr("tempfile.TemporaryFile", mock.Mock(side_effect=OSError(30, "Read-only")))
+    with pytest.raises(flags.Error, match="--out=new cannot be written: Read-only"):
+        cli.check_output("out", "new", [])

@@ -77,9 +77,9 @@ def test_a_run_moves_between_processes_and_devices_with_the_losses_of_one_device
 
 
 def test_processes_that_disagree_both_stop_and_say_why(tmp_path):
-    flags = as_flags(small_run(tmp_path) | {"model": "seq2seq", "workdir": tmp_path / "a"})
-    files = (f"--train_file={tmp_path / name}" for name in ("absent.tsv", "groups.jsonl"))
-    with two_processes(*([*flags, file] for file in files)) as processes:
+    settings = small_run(tmp_path) | {"model": "seq2seq", "workdir": tmp_path / "a"}
+    absent = settings | {"train_file": tmp_path / "absent.tsv"}
+    with two_processes(as_flags(absent), as_flags(settings)) as processes:
         first, second = (process.communicate(timeout=200)[1] for process in processes)
     assert "error: cannot read" in first
     assert "error: process 0 stopped with an error" in second

@@ -1,0 +1,99 @@
+"""Shows what training would get from the data flags, and can write the three splits.
+
+    python -m experiments.inspect_data --train_file=pairs.csv --where=label=1 --output=splits
+
+The columns that are used and the rows that are skipped are on standard error, as in `train`. With
+--train_file, the data set is `custom`.
+"""
+
+import json
+import logging
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from experiments.support import cli, settings
+from lbow_jax.data.groups import Group, write_groups
+from lbow_jax.data.settings import DATASETS, DataConfig
+from lbow_jax.data.tokenizer import Tokenizer
+from semiring.files import InputError
+
+FLAGS = flags.FlagValues()
+flags.DEFINE_string("output", None, "A folder for train.tsv, dev.tsv and test.tsv.", FLAGS)
+flags.DEFINE_integer("examples", 3, "Groups to show from each split.", 0, flag_values=FLAGS)
+flags.DEFINE_integer(
+    "max_length", None, "That of training. Default: the data set's.", 2, flag_values=FLAGS
+)
+flags.DEFINE_bool("json", False, "Print one JSON object instead of a table.", FLAGS)
+settings.define_flags(DataConfig, FLAGS)
+
+_log = logging.getLogger(__name__)
+_SHOWN = 5  # Sentences of a group.
+
+
+def _inspect() -> None:
+    from lbow_jax.data.datasets import check_splits, read_splits
+    from lbow_jax.data.splits import overlaps
+
+    implied = {"dataset": "custom"} if FLAGS.train_file else {}
+    config = DataConfig.from_dict(implied | settings.given(DataConfig, FLAGS))
+    splits = read_splits(config)
+    try:
+        check_splits(splits)
+    except InputError as error:
+        _log.warning("train would stop here: %s", error)
+    if FLAGS.output:
+        _write(splits, Path(FLAGS.output), config.files)
+    longest = (FLAGS.max_length or DATASETS[config.dataset].max_length) - 1  # One id ends it.
+    summary = {part: _describe(groups, longest) for part, groups in splits.items()}
+    for (part, other), count in overlaps(splits).items():
+        summary[part]["overlap"][other] = count
+    print(json.dumps(summary, indent=2, ensure_ascii=False) if FLAGS.json else _format(summary))
+
+
+def _write(splits: dict[str, list[Group]], folder: Path, inputs: Sequence[str]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for part in splits:
+        cli.check_output("output", folder / f"{part}.tsv", inputs)
+    for part, groups in splits.items():
+        write_groups(folder / f"{part}.tsv", groups)
+
+
+def _describe(groups: list[Group], longest: int) -> dict[str, Any]:
+    tokenizer = Tokenizer()
+    lengths = [len(tokenizer.split(sentence)) for group in groups for sentence in group]
+    return {
+        "groups": len(groups),
+        "sentences": len(lengths),
+        "median_tokens": statistics.median_low(lengths or [0]),
+        "most_tokens": max(lengths, default=0),
+        "too_long": sum(length > longest for length in lengths),
+        "overlap": {},
+        "examples": groups[: FLAGS.examples],
+    }
+
+
+def _format(summary: dict[str, dict[str, Any]]) -> str:
+    from tabulate import tabulate
+
+    counts = ("groups", "sentences", "median_tokens", "most_tokens", "too_long")
+    header = ["Split", *(key.replace("_", " ").capitalize() for key in counts), "Overlap"]
+    rows, examples = [], []
+    for part, facts in summary.items():
+        shared = ", ".join(f"{n:,} with {other}" for other, n in facts["overlap"].items())
+        rows.append([part, *(facts[key] for key in counts), shared])
+        for group in facts["examples"]:
+            more = [f"and {len(group) - _SHOWN:,} more"] if group[_SHOWN:] else []
+            examples.append(f"{part + ':':<7}" + f"\n{'':<7}".join([*group[:_SHOWN], *more]))
+    return "\n\n".join([tabulate(rows, header, "github", intfmt=","), *examples])
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    cli.run(_inspect, FLAGS, __doc__, argv)
+
+
+if __name__ == "__main__":
+    main()

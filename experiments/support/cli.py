@@ -105,8 +105,7 @@ def _parse(flag_values: flags.FlagValues, arguments: Sequence[str]) -> None:
     try:
         stray = flag_values(["lbow", *map(_with_home, arguments)])[1:]
     except flags.IllegalFlagValueError as error:
-        required = (name for name in flag_values if usage.is_required(flag_values[name]))
-        if missing := [f"--{name}" for name in required if f"--{name}=None" in str(error)]:
+        if missing := [f for f in usage.required(flag_values) if f"{f}=None" in str(error)]:
             raise flags.Error(f"{' and '.join(missing)} must be given") from None
         raise
     if stray:

@@ -10,7 +10,7 @@ from typing import Any
 
 from absl import flags
 
-from experiments.support import cli, usage
+from experiments.support import cli
 from semiring.files import InputError
 
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
@@ -19,7 +19,7 @@ _GRACE_SECONDS = 1
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    place: dict[str, Any] = {"flag_values": flag_values, "module_name": usage.heading("Hosts")}
+    place: dict[str, Any] = {"flag_values": flag_values, "module_name": "Hosts"}
     flags.DEFINE_bool(
         "distributed",
         False,

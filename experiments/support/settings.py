@@ -8,7 +8,6 @@ from typing import Any
 
 from absl import flags
 
-from experiments.support import usage
 from lbow_jax.config import PRESETS, SECTIONS
 from lbow_jax.data.settings import DataConfig, DatasetSettings, Listed, Repeated
 from lbow_jax.settings import Settings
@@ -43,7 +42,7 @@ def define_flags(
 ) -> None:
     """A flag shows no default if a preset decides it, or if `defaults` maps it to None."""
     title = _TITLES.get(section.__name__, "Settings")
-    place: dict[str, Any] = {"flag_values": flag_values, "module_name": usage.heading(title)}
+    place: dict[str, Any] = {"flag_values": flag_values, "module_name": title}
     for name, field in section.fields().items():
         if name in without:
             continue

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import pytest
 from absl import flags
 
-from experiments import train
+from experiments import neighbours, train
 from experiments.__main__ import COMMANDS
 from experiments.support import cli
 from tests.experiments.commands import ROOT
@@ -28,11 +28,12 @@ def run(command):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help_shows_an_example_and_the_commands_own_flags(name, capsys, monkeypatch):
     command = importlib.import_module(f"experiments.{name}")
+    monkeypatch.setenv("COLUMNS", "100")
     command.main(["--help"])
     description, _, table = capsys.readouterr().out.partition("\nFlags")
     assert f"python -m experiments.{name} " in description
     labels = [line.split()[0] for line in table.splitlines() if line.startswith("  --")]
-    listed = [label[2:].removeprefix("[no]").partition("=")[0] for label in labels]
+    listed = [label[2:].removeprefix("[no]").removesuffix(":") for label in labels]
     assert sorted(listed) == sorted(command.FLAGS)
     assert max(map(len, table.splitlines())) <= 100
 
@@ -44,8 +45,10 @@ def test_help_shows_an_example_and_the_commands_own_flags(name, capsys, monkeypa
 def test_help_gives_defaults_and_choices(capsys):
     train.main(["-h"])
     shown = " ".join(capsys.readouterr().out.split())
-    assert "Data: --dataset=demo The data set. One of: demo, mscoco, quora, custom." in shown
-    assert "--width=... " in shown
+    assert "--dataset: <demo|mscoco|quora|custom>: The data set. (default: 'demo')" in shown
+    assert shown.index("Flags: ") < shown.index("--workdir:") < shown.index("Data: --columns:")
+    neighbours.main(["-h"])
+    assert "Flags (required: --model_dir, --words):" in capsys.readouterr().out
 
 
 def test_a_path_may_start_at_home(monkeypatch):

@@ -16,7 +16,16 @@ import jax.numpy as jnp
 from jax import lax
 
 from semiring.core.schedule import FIRST_EDGE, FIRST_ROW, ZERO_ROW, Schedule
-from semiring.core.sweeps import downward, fold, kernel, only_if, solve, take, upward
+from semiring.core.sweeps import (
+    downward,
+    fold,
+    kernel,
+    only_if,
+    past_constants,
+    solve,
+    take,
+    upward,
+)
 
 Pair = tuple[jax.Array, jax.Array]
 
@@ -150,7 +159,7 @@ def flows(schedule: Schedule, shares: jax.Array) -> jax.Array:
     def residual(visits: jax.Array) -> jax.Array:
         uses = (shares * per_slot(schedule, visits))[:, None]
         updates = jnp.broadcast_to(uses, schedule.tails.shape)
-        return visits.at[schedule.tails].subtract(updates, mode="promise_in_bounds")
+        return visits.at[past_constants(schedule.tails)].subtract(updates, mode="drop")
 
     visits = solve(
         residual,
@@ -185,7 +194,7 @@ def to_edges(schedule: Schedule, values: jax.Array) -> jax.Array:
 def _to_edges_jvp(primals: Any, tangents: Any) -> Pair:
     schedule, values = primals
     table = jnp.zeros_like(values, shape=FIRST_EDGE + len(schedule.edge_slots))
-    moved = table.at[schedule.edges].add(tangents[1], mode="promise_in_bounds")
+    moved = table.at[past_constants(schedule.edges, FIRST_EDGE)].add(tangents[1], mode="drop")
     return to_edges(schedule, values), moved[FIRST_EDGE:]
 
 
@@ -219,7 +228,8 @@ _row_sums.defjvps(lambda change, _, __: jnp.pad(change.sum(axis=1).reshape(-1), 
 
 
 def _from_tails(schedule: Schedule, table: jax.Array) -> jax.Array:
-    parts = (take(table, tails) for tails in jnp.unstack(schedule.tails, axis=1))
+    positions = jnp.unstack(past_constants(schedule.tails), axis=1)
+    parts = (table.at[tails].get(mode="fill", fill_value=0) for tails in positions)
     return functools.reduce(jnp.add, parts)
 
 

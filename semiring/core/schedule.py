@@ -14,12 +14,13 @@ import numpy as np
 from semiring.core.topology import Topology, group_by_head, sort_nodes
 
 # The table of edge weights starts with two constants. The table of row values starts with many
-# ones, for absent tails to read, because a downward sweep's additions to one entry would queue up.
+# ones, for absent tails to read, because on a CPU a downward sweep's additions to one would queue.
 ZERO_EDGE, ONE_EDGE, FIRST_EDGE = 0, 1, 2
 ZERO_ROW, FIRST_ROW = 15, 16
 
-_NO_SLOT = np.iinfo(np.int32).max
+NOWHERE = np.iinfo(np.int32).max  # An index past the end of any table.
 _ROW_COST = 1.5  # In slots: the logarithm, and the write.
+_WIDE_SLOTS, _HEAD_START = 16, 2  # Real forests then take a sixth more steps than they have levels.
 
 
 class Schedule(NamedTuple):
@@ -59,8 +60,8 @@ def build(graphs: Sequence[Topology], *, coarse: bool, wide: bool) -> list[Sched
     """
     arity = _choose_arity(graphs, coarse)
     narrowed = [_narrow(graph, arity) for graph in graphs]
-    slots = 4 if coarse else _choose_slots([graph for graph, _ in narrowed])
-    rows = [_Rows(*_fill_rows(graph, edge_ids, slots)) for graph, edge_ids in narrowed]
+    slots = _choose_slots([graph for graph, _ in narrowed], coarse, wide)
+    rows = [_Rows(*_fill_rows(*each, slots, _HEAD_START if wide else 0)) for each in narrowed]
     width = _choose_width(rows, coarse, wide)
     return [_tiled(each, width, graph) for each, graph in zip(rows, graphs, strict=True)]
 
@@ -71,7 +72,7 @@ def resized(schedule: Schedule, *, tiles: int, nodes: int, edges: int) -> Schedu
         extended(schedule.edges, tiles, ZERO_EDGE),
         extended(schedule.tails, tiles, _absent_tails(*schedule.tails.shape[1:])),
         extended(schedule.node_rows, nodes, ZERO_ROW),
-        extended(schedule.edge_slots, edges, _NO_SLOT),
+        extended(schedule.edge_slots, edges, NOWHERE),
         schedule.root_rows,
     )
 
@@ -107,8 +108,12 @@ def _choose_arity(graphs: Sequence[Topology], coarse: bool) -> int:
     return min(widest, 4) if 8 * long_edges > sum(len(graph.heads) for graph in graphs) else 2
 
 
-def _choose_slots(graphs: Sequence[Topology]) -> int:
+def _choose_slots(graphs: Sequence[Topology], coarse: bool, wide: bool) -> int:
+    if coarse:
+        return _WIDE_SLOTS if wide else 4
     degrees = np.concatenate([np.diff(graph.offsets) for graph in graphs])
+    if wide:
+        return int(np.clip(degrees.max(), 2, _WIDE_SLOTS))
     spare = degrees[degrees > 0] - 1
     return min((2, 4, 8), key=lambda n: np.maximum(1, -(-spare // (n - 1))).sum() * (n + _ROW_COST))
 
@@ -119,7 +124,9 @@ def _choose_width(rows: Sequence[_Rows], coarse: bool, wide: bool) -> int:
     mean_level = max(len(each.edges) for each in rows) / depth
     target = 2 * mean_level if wide else min(max(mean_level / 4, min(mean_level, 16)), 256)
     exponent = int(np.log2(max(target, 1)))
-    return 2 ** (exponent - exponent % 2 if coarse else exponent)
+    if coarse and exponent % 2:
+        exponent += 1 if wide else -1
+    return 2**exponent
 
 
 def _narrow(graph: Topology, arity: int) -> tuple[Topology, np.ndarray]:
@@ -148,48 +155,65 @@ def _narrow(graph: Topology, arity: int) -> tuple[Topology, np.ndarray]:
 
 
 @numba.njit(cache=True)
-def _fill_rows(graph: Topology, edge_ids: np.ndarray, slots: int) -> tuple[np.ndarray, ...]:
-    """Returns the fields of `_Rows`, with each row after those that it reads."""
-    num_rows, arity = 0, graph.tails.shape[1]
-    for node in graph.order:
-        degree = graph.offsets[node + 1] - graph.offsets[node]
-        num_rows += max(1, (degree + slots - 3) // (slots - 1)) if degree else 0
-    edges = np.zeros((num_rows, slots), np.int32)
-    tails = np.zeros((num_rows, slots, arity), np.int32)
+def _fill_rows(
+    graph: Topology, edge_ids: np.ndarray, slots: int, head_start: int
+) -> tuple[np.ndarray, ...]:
+    """Returns the fields of `_Rows`, with each row after those that it reads.
+
+    A node's edges are summed in rounds, `slots` neighbours at a time. `head_start` further rounds
+    come first, and sum the neighbours that are ready before the node's latest edge is. That costs
+    rows, but most nodes then take one step after that edge, however many edges they have.
+    """
+    # There are no more rows than edges, and the spare memory is never touched.
+    edges = np.empty((len(graph.incoming), slots), np.int32)
+    tails = np.empty((len(graph.incoming), slots, graph.tails.shape[1]), np.int32)
     node_rows = np.full(len(graph.order), ZERO_ROW, np.int32)
+    depths = np.zeros(FIRST_ROW + len(graph.incoming), np.int32)
     items = graph.incoming.copy()  # Edges, or minus the index of a row that sums several.
+    ready = np.zeros(len(items), np.int32)  # The depth of the deepest row that each item reads.
     row = 0
     for node in graph.order:
-        start, stop = graph.offsets[node], graph.offsets[node + 1]
+        start, stop, latest = graph.offsets[node], graph.offsets[node + 1], 0
+        for item in range(start, stop if head_start else start):
+            for tail in graph.tails[items[item]]:
+                if tail >= 0:
+                    ready[item] = max(ready[item], depths[node_rows[tail]])
+            latest = max(latest, ready[item])
+        now = latest - head_start
         while stop > start:
             last = stop - start <= slots
             read = write = start
-            while read < stop and (last or read + slots <= stop):
-                for slot in range(min(slots, stop - read)):
+            while read < stop:
+                size, early = min(slots, stop - read), now < latest and not last
+                for slot in range(size if early else 0):
+                    if ready[read + slot] > now:
+                        size = slot
+                        break
+                if not last and size < (2 if early else slots):
+                    items[write], ready[write] = items[read], ready[read]
+                    read, write = read + 1, write + 1
+                    continue
+                edges[row], tails[row] = ZERO_EDGE, 0
+                for slot in range(size):
                     item = items[read + slot]
+                    depths[FIRST_ROW + row] = max(depths[FIRST_ROW + row], ready[read + slot] + 1)
                     if item < 0:
                         edges[row, slot], tails[row, slot, 0] = ONE_EDGE, -item
                         continue
                     edges[row, slot] = edge_ids[item]
-                    for position in range(arity):
+                    for position in range(tails.shape[2]):
                         if graph.tails[item, position] >= 0:
                             tails[row, slot, position] = node_rows[graph.tails[item, position]]
-                items[write] = -(FIRST_ROW + row)
-                read, write, row = read + slots, write + 1, row + 1
-            if last:
-                node_rows[node] = FIRST_ROW + row - 1
-                break
-            for leftover in range(read, stop):
-                items[write] = items[leftover]
-                write += 1
-            stop = write
-    heights = np.zeros(FIRST_ROW + num_rows, np.int32)
-    for row in range(num_rows - 1, -1, -1):
+                items[write], ready[write] = -(FIRST_ROW + row), depths[FIRST_ROW + row]
+                read, write, row = read + size, write + 1, row + 1
+            node_rows[node] = FIRST_ROW + row - 1
+            stop, now = start if last else write, now + 1
+    heights = np.zeros(FIRST_ROW + row, np.int32)
+    for reader in range(row - 1, -1, -1):
         for slot in range(slots):
-            for position in range(arity):
-                tail = tails[row, slot, position]
-                heights[tail] = max(heights[tail], heights[FIRST_ROW + row] + 1)
-    return edges, tails, node_rows, heights
+            for tail in tails[reader, slot]:
+                heights[tail] = max(heights[tail], heights[FIRST_ROW + reader] + 1)
+    return edges[:row], tails[:row], node_rows, heights
 
 
 def _place(rows: _Rows, width: int) -> np.ndarray:
@@ -238,7 +262,7 @@ def _tiled(rows: _Rows, width: int, graph: Topology) -> Schedule:
     num_tiles = max(int(places.max()) - FIRST_ROW, 0) // width + 1
     edges = np.zeros((num_tiles, slots, width), np.uint32)
     tails = np.full((num_tiles, arity, slots, width), _absent_tails(arity, slots, width), np.uint32)
-    edge_slots = np.full(len(graph.heads), _NO_SLOT, np.uint32)
+    edge_slots = np.full(len(graph.heads), NOWHERE, np.uint32)
     _fill_tiles(rows, places, edges, tails, edge_slots)
     node_rows = places[rows.node_rows[: len(graph.order)]].astype(np.uint32)
     return Schedule(edges, tails, node_rows, edge_slots, node_rows[graph.roots])

@@ -17,11 +17,11 @@ import numpy as np
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from semiring.core.schedule import FIRST_ROW
+from semiring.core.schedule import FIRST_ROW, NOWHERE
 
 # `kernel` leans on a detail of XLA. Add a version once the tests pass with it; others run the
 # portable code, which gives the same answers more slowly. So does setting SEMIRING_PORTABLE=1.
-_CHECKED_VERSIONS = {(0, 10), (0, 11), (0, 12)}
+_CHECKED_VERSIONS = {(0, 10), (0, 11)}
 _ELEMENTWISE = {
     *("abs", "add", "div", "exp", "log", "log1p", "max", "min", "mul", "neg", "sub"),
     *("and", "eq", "ge", "gt", "le", "lt", "ne", "not", "or", "select_n"),
@@ -33,6 +33,14 @@ _SMALL_SWEEP = 2048  # Below this many tails, unrolling only slows compilation.
 def take(tree: Any, indices: jax.Array) -> Any:
     """Indexes the first axis of every leaf, with indices that the host has validated."""
     return jax.tree.map(lambda leaf: leaf.at[indices].get(mode="promise_in_bounds"), tree)
+
+
+def past_constants(indices: jax.Array, first: int = FIRST_ROW) -> jax.Array:
+    """Sends the indices of a table's constants out of bounds, where a scatter drops them.
+
+    Most slots of a wide tile point at those few entries, and atomic additions to them would queue.
+    """
+    return jnp.where(indices < first, NOWHERE, indices)
 
 
 def upward(
@@ -80,7 +88,7 @@ def downward(
         def add(leaf: jax.Array, *parts: jax.Array) -> jax.Array:
             if scalar_loop:
                 return _add_one_by_one(leaf, tails, index, parts)
-            return leaf.at[tails[index]].add(jnp.stack(parts), mode="promise_in_bounds")
+            return leaf.at[past_constants(tails[index])].add(jnp.stack(parts), mode="drop")
 
         # The next rows are read after the update: a read before it makes XLA copy the table.
         table = jax.tree.map(add, table, *updates)
@@ -91,6 +99,11 @@ def downward(
     tiles = lax.iota(jnp.uint32, num_tiles), starts, inputs
     (table, _), outputs = lax.scan(visit, state, tiles, reverse=True)
     return table, outputs
+
+
+def has_kernels() -> bool:
+    """Whether `kernel` may ask anything of XLA."""
+    return jax.__version_info__[:2] in _CHECKED_VERSIONS and not os.environ.get("SEMIRING_PORTABLE")
 
 
 def kernel(portable: Callable[..., Any], on_cpu: Callable[..., Any] | None = None) -> Any:
@@ -117,7 +130,7 @@ def kernel(portable: Callable[..., Any], on_cpu: Callable[..., Any] | None = Non
 
     @jax.jit
     def run(*arguments: Any) -> Any:
-        if jax.__version_info__[:2] not in _CHECKED_VERSIONS or os.environ.get("SEMIRING_PORTABLE"):
+        if not has_kernels():
             return portable(*arguments)
         return lax.platform_dependent(*arguments, cpu=native, default=portable)
 

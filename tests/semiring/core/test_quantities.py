@@ -49,7 +49,7 @@ class Enumerated:
 SMOOTH = {
     "log_partition": (lambda g, x: sr.log_partition(g, x[:, 0]), lambda d, n, x: d.log_z),
     "marginals": (
-        lambda g, x: sr.marginals(g, x[:, 0]) ** 2 @ x[:, 1],
+        lambda g, x: (sr.marginals(g, x[:, 0]) ** 2 * x[:, 1]).sum(),
         lambda d, n, x: (d.p @ d.counts) ** 2 @ x[:, 1],
     ),
     "entropy": (lambda g, x: sr.entropy(g, x[:, 0]), lambda d, n, x: -d.p @ d.log_p),
@@ -96,7 +96,7 @@ def inputs(index):
 
 def mixed(result):
     """One number that depends differently on each entry of a result."""
-    return result.ravel() @ np.linspace(1, 2, result.size)
+    return (result.ravel() * np.linspace(1, 2, result.size)).sum()
 
 
 def exact_value(name, index, point):
@@ -242,7 +242,7 @@ def test_every_mix_of_modes_gives_the_hessian(outer, inner):
     assert_close(hessian, Enumerated(COUNTS[1], scores).covariance(identity, identity), "float32")
 
 
-def test_everything_lowers_for_accelerators():
+def test_everything_lowers_for_accelerators_with_precise_products():
     def everything(key, graph, x):
         smooth = jax.grad(lambda x: sum(f(graph, x).sum() for f, _ in SMOOTH.values()))(x)
         scores, semiring = x[:, 0], sr.SecondOrderExpectation.from_scores(*x.T[:3])
@@ -254,6 +254,7 @@ def test_everything_lowers_for_accelerators():
             sr.outside(graph, semiring),
             sr.inside(graph, sr.KBest.from_scores(scores, 2)),
             sr.feature_covariance(graph, scores, x),
+            sr.feature_expectations(graph, scores, x),
         )
 
     export = jax.export.export(jax.jit(everything), platforms=["cuda", "tpu"])
@@ -261,6 +262,9 @@ def test_everything_lowers_for_accelerators():
     module = export(jax.random.key(0), graph, graph.pad(inputs(0)[0])).mlir_module()
     assert "stablehlo.while" in module
     assert "xla_cpu" not in module
+    products = [line for line in module.splitlines() if "stablehlo.dot_general" in line]
+    assert products
+    assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
 
 
 @pytest.mark.parametrize("given", [jnp.bfloat16, np.float16, np.int32, np.float32])

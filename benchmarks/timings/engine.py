@@ -1,7 +1,6 @@
 """Times the engine beside a flat scalar float64 inside loop, whose time is called S."""
 
 import functools
-import importlib.util
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -33,7 +32,7 @@ _QUANTITIES: dict[str, Callable[..., Any]] = {
 
 
 def run(data_dir: Path | None, *, quick: bool) -> None:
-    """Prints three tables: forests, scaling, and structures beside torch-struct."""
+    """Prints a table of forests and one of scaling."""
     workloads = engine_forests.load(data_dir, quick=quick)
     _print(
         f"Forests on {jax.devices()[0].device_kind}, in float32, as multiples of S",
@@ -49,12 +48,6 @@ def run(data_dir: Path | None, *, quick: bool) -> None:
         ],
         (_scaling_row(10**power, quick) for power in ((3,) if quick else (4, 5, 6, 7))),
     )
-    if importlib.util.find_spec("torch_struct") is None:
-        print("For chains and CKY beside torch-struct, install the `benchmark` extra.")
-        return
-    from benchmarks.timings import engine_peers
-
-    _print("Structures in float32", engine_peers.HEADERS, engine_peers.rows(quick=quick))
 
 
 @numba.njit(cache=True)

@@ -1,7 +1,4 @@
-import importlib.util
-
 import numpy as np
-import pytest
 
 from benchmarks.timings import engine
 
@@ -12,10 +9,8 @@ def test_the_scalar_loop_computes_inside_weights():
     np.testing.assert_allclose(np.exp(engine.scalar_inside(heads, tails, scores, 2)), [3, 45])
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning:torch")
 def test_a_quick_run_on_generated_forests_prints_every_table(capsys, tmp_path):
     engine.run(tmp_path, quick=True)
     printed = capsys.readouterr().out
     assert "union of 3 generated" in printed
     assert "scratch B/edge" in printed
-    assert ("2 chains" if importlib.util.find_spec("torch_struct") else "extra") in printed

@@ -1,21 +1,27 @@
 """Opens users' files, and writes files so that a failure leaves nothing half written."""
 
+import bz2
 import codecs
 import contextlib
 import errno
 import functools
 import gzip
 import io
+import itertools
 import json
 import lzma
 import os
 import re
+import secrets
 import shutil
 import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
+
+if sys.platform != "win32":
+    import fcntl
 
 PathLike = str | os.PathLike[str]
 
@@ -24,6 +30,16 @@ MAX_LINE_LENGTH = 2**27
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _JSON = json.JSONDecoder(strict=False)
+_ARCHIVES = {rb"\x1f\x8b": gzip, rb"\xfd7zXZ\0": lzma, rb"BZh\d(1AY&SY|\x17rE8P)": bz2}
+_BINARY = {
+    rb"PK\x03\x04": "a zip archive or an office document",
+    rb"\xd0\xcf\x11\xe0": "an office document",
+    rb"PAR1": "a Parquet file",
+    rb"%PDF": "a PDF file",
+    rb"\x28\xb5\x2f\xfd": "a zstd archive",
+    rb"(?s).*?([\x01-\x08\x0e-\x19]|\0{4})": "a binary file",
+}
+_JUDGED_LINES = 100
 
 
 class InputError(ValueError):
@@ -32,19 +48,21 @@ class InputError(ValueError):
 
 @contextlib.contextmanager
 def open_binary(path: PathLike) -> Iterator[io.BufferedReader]:
-    """Opens a plain, gzip or xz file, told apart by content. `-` is standard input."""
+    """Opens a plain, gzip, xz or bzip2 file, told apart by content. `-` is standard input."""
     with contextlib.ExitStack() as stack:
         try:
             stream: Any = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
-        magic = stream.peek(6)
-        for prefix, module in ((b"\x1f\x8b", gzip), (b"\xfd7zXZ\0", lzma)):
-            if magic.startswith(prefix):
-                stream = stack.enter_context(module.open(stream))
+        start, is_archive = stream.peek(10), False
+        for magic, module in _ARCHIVES.items():
+            if re.match(magic, start):
+                stream, is_archive = stack.enter_context(module.open(stream)), True
         try:
             yield stream
-        except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
+        except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+            if not is_archive or getattr(error, "errno", None):  # The system's errors have numbers.
+                raise
             raise InputError(
                 f"{name_of(path)}: the archive is truncated or damaged ({error})"
             ) from None
@@ -55,6 +73,7 @@ def read_lines(
 ) -> Iterator[str]:
     """Streams a text file's lines without their endings, which may be LF, CRLF or CR.
 
+    A carriage return inside a line, in a file whose lines end otherwise, is read as a space.
     A byte-order mark (UTF-8 or UTF-16) overrides `encoding`. Bytes that do not decode are an
     error that names their line: an encoding is never guessed. So is a line of more than
     `max_length` characters, of which no more than that is read.
@@ -78,16 +97,14 @@ def decode_lines(
     elif start.startswith(codecs.BOM_UTF8):
         encoding = "utf-8-sig"
     try:
-        text = io.TextIOWrapper(stream, encoding=encoding, errors="surrogateescape")
+        text = io.TextIOWrapper(stream, encoding=encoding, errors="surrogateescape", newline="")
     except LookupError:
         raise InputError(f"unknown encoding {encoding!r}; try utf-8 or cp1252") from None
-    number, advice = 0, f"not {encoding} text; save the file as UTF-8"
+    number = 0
     try:
-        lines = iter(functools.partial(text.readline, max_length + 1), "")
-        for number, line in enumerate(lines, 1):
+        for number, line in enumerate(_split_lines(text, max_length), 1):
             if "\0" in line or (not line.isascii() and _has_undecoded_bytes(line)):
-                raise InputError(f"{name}, line {number}: {advice}")
-            line = line.removesuffix("\n")
+                raise _not_text(name, f"line {number}", encoding, start)
             if len(line) > max_length:
                 raise InputError(
                     f"{name}, line {number}: longer than the limit of {max_length:,} characters; "
@@ -95,10 +112,43 @@ def decode_lines(
                 )
             yield line.removeprefix("\ufeff")  # Files that were joined keep a mark each.
     except UnicodeError:
-        raise InputError(f"{name}, after line {number}: {advice}") from None
+        raise _not_text(name, f"after line {number}", encoding, start) from None
     finally:
         if not text.closed:
             text.detach()
+
+
+def _split_lines(text: IO[str], max_length: int) -> Iterator[str]:
+    pieces = iter(functools.partial(text.readline, max_length + 2), "")
+    # Only a file that starts with a lone CR is read ahead, so typed lines get their answer at once.
+    ahead, size = [], 0
+    for piece in itertools.islice(pieces, _JUDGED_LINES):
+        ahead.append(piece)
+        size += len(piece)
+        if size > max_length or ahead[0].endswith("\n"):
+            break
+    returns, feeds = (sum(piece.endswith(end) for piece in ahead) for end in "\r\n")
+    # Lines that end in CR may have LF inside their cells, or after the last of them.
+    lacks_last_feed = 0 < len(ahead) < _JUDGED_LINES and not ahead[-1].endswith("\n")
+    joins = returns <= feeds * (1 if lacks_last_feed else 10)
+    held = ""
+    for piece in itertools.chain(ahead, pieces):
+        line = piece.rstrip("\r\n")
+        if held:
+            line, held = f"{held} {line}" if line else held, ""
+        if joins and piece[-1] == "\r" and len(line) <= max_length:
+            held = line
+        else:
+            yield line
+    if held:
+        yield held
+
+
+def _not_text(name: str, place: str, encoding: str, start: bytes) -> InputError:
+    for magic, kind in _BINARY.items():
+        if re.match(magic, start[:512]) and not encoding.lower().startswith(("utf-16", "utf-32")):
+            return InputError(f"{name} is {kind}, not text: unpack it, or export it as text")
+    return InputError(f"{name}, {place}: not {encoding} text; save the file as UTF-8")
 
 
 def parse_json(text: str) -> Any:
@@ -137,23 +187,28 @@ def _has_undecoded_bytes(line: str) -> bool:
 
 @contextlib.contextmanager
 def write_atomically(path: PathLike) -> Iterator[IO[bytes]]:
-    """Yields a stream that replaces `path` once it is whole; `.gz` and `.xz` names compress."""
+    """Yields a stream that replaces `path` once it is whole; `.gz`, `.xz` and `.bz2` compress.
+
+    It also deletes what killed writers left half written in the same folder.
+    """
     target = Path(path)
     if target.exists() and not target.is_file():  # A pipe or a device cannot be replaced.
         with open(target, "wb") as stream:
             yield stream
         return
     target = target.resolve()
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    partial = target.with_name(f".{target.name}.{secrets.randbelow(10**9)}.partial")
+    _remove_abandoned(target.parent)
     try:
-        with open(partial, "wb") as stream:
-            with _compressed(stream, Path(path).suffix.lower()) as sink:
-                yield sink
-            stream.flush()
-            os.fsync(stream.fileno())
-        with contextlib.suppress(OSError):  # There may be no old file, or no modes on this disk.
-            shutil.copymode(target, partial)
-        partial.replace(target)
+        with _claimed(partial):
+            with open(partial, "wb") as stream:
+                with _compressed(stream, Path(path).suffix.lower()) as sink:
+                    yield sink
+                stream.flush()
+                os.fsync(stream.fileno())
+            with contextlib.suppress(OSError):  # There may be no old file, or no modes on the disk.
+                shutil.copymode(target, partial)
+            partial.replace(target)
     except OSError as error:
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename
         if is_full or error.filename == str(partial):
@@ -163,7 +218,31 @@ def write_atomically(path: PathLike) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
+@contextlib.contextmanager
+def _claimed(partial: Path) -> Iterator[None]:
+    """Holds a lock that ends with the process. Windows deletes no open file, so it needs none."""
+    while sys.platform != "win32":
+        with open(partial, "wb") as claim:
+            with contextlib.suppress(OSError):  # On a disk without locks, nothing is deleted.
+                fcntl.flock(claim, fcntl.LOCK_EX)
+            if partial.exists():  # Another writer may have deleted it just before the lock.
+                yield
+                return
+    yield
+
+
+def _remove_abandoned(folder: Path) -> None:
+    for partial in folder.glob(".*.partial"):
+        if re.fullmatch(r"\..+\.\d+\.partial", partial.name) and os.path.isfile(partial):
+            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+                if sys.platform != "win32":
+                    claim = stack.enter_context(open(partial, "rb"))
+                    fcntl.flock(claim, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                partial.unlink()
+
+
 def _compressed(stream: IO[bytes], suffix: str) -> contextlib.AbstractContextManager[Any]:
     if suffix == ".gz":  # By default, the header would hold the time and the temporary name.
         return gzip.GzipFile("", "wb", fileobj=stream, mtime=0)
-    return lzma.open(stream, "wb") if suffix == ".xz" else contextlib.nullcontext(stream)
+    module: Any = {".xz": lzma, ".bz2": bz2}.get(suffix)
+    return module.open(stream, "wb") if module else contextlib.nullcontext(stream)

@@ -1,6 +1,9 @@
+import bz2
 import errno
 import gzip
 import lzma
+import subprocess
+import sys
 from unittest import mock
 
 import pytest
@@ -8,11 +11,71 @@ import pytest
 from semiring.files import InputError, read_lines, write_atomically
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress, lzma.compress])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, lzma.compress, bz2.compress])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_lines_end_only_at_line_endings(tmp_path, pack, encoding):
-    (tmp_path / "file").write_bytes(pack("é\r\n\nb\u2028c\x0cd\re".encode(encoding)))
+    (tmp_path / "file").write_bytes(pack("é\r\n\nb\u2028c\x0cd\ne".encode(encoding)))
     assert list(read_lines(tmp_path / "file")) == ["é", "", "b\u2028c\x0cd", "e"]
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        ("a\rb\nc\n", ["a b", "c"]),
+        ("a\nb\rc\rd\re", ["a", "b c d e"]),
+        ("a\rb\rc\r\n", ["a b c"]),
+        ("a\r\r\n\r\r\nb\r\r\n" * 40, ["a", "", "b"] * 40),
+        ("x" * 10_000 + "\ry\nz\n", ["x" * 10_000 + " y", "z"]),
+        ("a\r\rb\r", ["a", "", "b"]),
+        ('a\r"b\nc"\rd', ["a", '"b', 'c"', "d"]),
+        ("a\r" * 20 + "\n", ["a"] * 20),
+    ],
+    ids=range(8),
+)
+def test_a_carriage_return_ends_a_line_only_where_the_others_end_so(tmp_path, text, lines):
+    (tmp_path / "file").write_bytes(text.encode())
+    assert list(read_lines(tmp_path / "file")) == lines
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"PK\x03\x04\x14\0", "is a zip archive"),
+        (b"%PDF-1.7\n%\xe2\xe3\n", "is a PDF file"),
+        (b"PAR1\x15\x04\x15\xa0", "is a Parquet file"),
+        (b"\x93NUMPY\x01\0v\0", "is a binary file"),
+        (gzip.compress(b"member.txt" + bytes(500)), "is a binary file"),
+        (bz2.compress(b"text")[:-5], "truncated or damaged"),
+        (bz2.compress(b"text")[:10] + bytes(40), "truncated or damaged"),
+        ("Zoë".encode("cp1252"), "line 1: not utf-8 text; save the file as UTF-8"),
+        ("Zoe".encode("utf-16-le"), "line 1: not utf-8 text; save the file as UTF-8"),
+    ],
+    ids=range(9),
+)
+def test_what_is_not_text_is_called_what_it_is(tmp_path, content, message):
+    (tmp_path / "file").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        list(read_lines(tmp_path / "file"))
+
+
+def test_the_next_writer_deletes_a_killed_ones_file_but_not_a_live_ones(tmp_path):
+    program = """import sys; from semiring.files import write_atomically
+with write_atomically(sys.argv[1]): print(flush=True); input()"""
+    (tmp_path / ".mine.partial").touch()
+
+    def left_after_a_write():
+        with write_atomically(tmp_path / "other"):
+            pass
+        return sorted(path.name.split(".")[1] for path in tmp_path.glob(".*"))
+
+    command = [sys.executable, "-c", program, tmp_path / "killed"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        writer.stdout.readline()
+        assert left_after_a_write() == ["killed", "mine"]
+        writer.kill()
+        writer.wait()
+    with write_atomically(tmp_path / "own"):
+        assert left_after_a_write() == ["mine", "own"]
 
 
 def test_an_absent_file_is_named(tmp_path):
@@ -20,7 +83,7 @@ def test_an_absent_file_is_named(tmp_path):
         list(read_lines(tmp_path / "absent"))
 
 
-@pytest.mark.parametrize("name", ["file.txt", "file.gz", "file.xz"])
+@pytest.mark.parametrize("name", ["file.txt", "file.gz", "file.xz", "file.bz2"])
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, name):
     def write(content):
         with write_atomically(tmp_path / name) as stream:

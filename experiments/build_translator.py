@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
+import semiring.translation as mt
 from experiments.support import cli
 
 FLAGS = flags.FlagValues()
@@ -51,10 +52,7 @@ def _build() -> None:
     if FLAGS["subsample_examples"].present and not FLAGS.subsample_for:
         raise flags.Error("--subsample_examples needs --subsample_for")
 
-    from semiring.translation.grammar.extraction import ExtractionSettings
-    from semiring.translation.system.building import build_system
-
-    build_system(
+    mt.build_system(
         FLAGS.source,
         FLAGS.target,
         FLAGS.output,
@@ -65,7 +63,7 @@ def _build() -> None:
         lm_texts=FLAGS.lm_text,
         subsample_for=FLAGS.subsample_for,
         subsample_examples=FLAGS.subsample_examples,
-        settings=ExtractionSettings(
+        settings=mt.ExtractionSettings(
             FLAGS.sample_size, FLAGS.max_span, FLAGS.max_symbols, FLAGS.max_nonterminals
         ),
         overwrite=FLAGS.overwrite,

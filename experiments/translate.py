@@ -16,6 +16,7 @@ from typing import Any
 
 from absl import flags
 
+import semiring as sr
 from experiments.support import cli, translator_flags
 from semiring.files import read_lines
 
@@ -52,10 +53,8 @@ def _translate() -> None:
         )
         forests = _printing(results)
         if FLAGS.forests_out:
-            from semiring.formats.dispatch import write_forests
-
             is_json = {".json", ".jsonl"} & set(Path(FLAGS.forests_out.lower()).suffixes[-2:])
-            write_forests(FLAGS.forests_out, forests, format="cdec" if is_json else "binary")
+            sr.write_forests(FLAGS.forests_out, forests, format="cdec" if is_json else "binary")
         else:
             for _ in forests:
                 pass

@@ -2,12 +2,14 @@
 
 import contextlib
 import json
+import mmap
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import filelock
 import msgspec
@@ -26,7 +28,9 @@ from semiring.files import (
 
 T = TypeVar("T")
 
+WORDS = np.uint8  # A list of words, as JSON in UTF-8.
 _PARTIAL, _LOCK = ".partial", ".lock"
+_LARGEST_HEADER, _LARGEST_JSON = 2**16, 2**26
 
 
 class BusyError(InputError):
@@ -42,6 +46,12 @@ def blaming(path: PathLike) -> Iterator[None]:
         raise InputError(f"{path} is damaged: {error}") from None
 
 
+def require(condition: Any, otherwise: str) -> None:
+    """A check for a block that is `blaming` a file."""
+    if not condition:
+        raise ValueError(otherwise)
+
+
 def decode(text: str, kind: type[T], path: PathLike, version: int | None = None) -> T:
     """JSON as a type that msgspec knows. With a `version`, `format_version` may be no newer."""
     with blaming(path):
@@ -53,6 +63,8 @@ def decode(text: str, kind: type[T], path: PathLike, version: int | None = None)
 
 
 def read_json(path: PathLike, kind: type[T], version: int | None = None) -> T:
+    if os.path.isfile(path) and os.path.getsize(path) > _LARGEST_JSON:
+        raise InputError(f"{path} is damaged: it is over {_LARGEST_JSON:,} bytes")
     return decode("\n".join(read_lines(path)), kind, path, version)
 
 
@@ -84,6 +96,83 @@ def read_arrays(path: PathLike) -> tuple[dict[str, np.ndarray], dict[str, str]]:
         raise InputError(f"{path} is missing or damaged: {error}") from None
 
 
+class Layout(NamedTuple):
+    """A kind of safetensors file that is mapped, not read, so that all processes share one copy.
+
+    `rows` has the NumPy dtype of one row of each array. The file's metadata holds the kind, the
+    version and a checksum.
+    """
+
+    kind: str
+    rows: Mapping[str, Any]
+    version: int = 1
+
+    def write(self, path: PathLike, arrays: Mapping[str, np.ndarray]) -> None:
+        stored = {}
+        for name, row in self.rows.items():
+            array = np.ascontiguousarray(arrays[name], np.dtype(row).base)
+            stored[name] = array.view(np.int32) if array.dtype.names else array
+        metadata = {"kind": self.kind, "version": str(self.version), "checksum": checksum(stored)}
+        write_file(path, array_bytes(stored, metadata))
+
+    def map(self, path: PathLike) -> dict[str, np.ndarray]:
+        """The arrays, read-only. The safetensors library would copy them."""
+        try:
+            with open(path, "rb") as stream, blaming(path):
+                mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
+        with blaming(path):
+            start = 8 + int.from_bytes(mapped[:8], "little")
+            require(start <= min(len(mapped), _LARGEST_HEADER), "it is cut short or compressed")
+            header = msgspec.json.decode(mapped[8:start], type=dict[str, _Entry], strict=False)
+        metadata, arrays = header.get("__metadata__", _Entry()), {}
+        if metadata.kind != self.kind:
+            raise InputError(f"{path} is not a stored {self.kind}")
+        check_version(path, metadata.version, self.version)
+        with blaming(path):
+            for name, row in self.rows.items():
+                low, high = (start + end for end in header.get(name, _Entry()).data_offsets)
+                require(start <= low <= high <= len(mapped), f"it is cut short, or lacks {name}")
+                arrays[name] = np.frombuffer(memoryview(mapped)[low:high], row)
+                require(arrays[name].flags.aligned, f"{name} is misplaced")
+            require(checksum(arrays) == metadata.checksum, "it has the wrong checksum")
+        return arrays
+
+
+class _Entry(msgspec.Struct):
+    """Of a safetensors header: an array's place, or the metadata."""
+
+    data_offsets: tuple[int, int] = (-1, -1)
+    kind: str = ""
+    version: int = 0
+    checksum: str = ""
+
+
+def checksum(arrays: Mapping[str, np.ndarray]) -> str:
+    total = 0
+    for name in sorted(arrays):
+        total = zlib.crc32(arrays[name].data, zlib.crc32(name.encode(), total))
+    return str(total)
+
+
+def pack_words(words: Iterable[str]) -> np.ndarray:
+    return np.frombuffer(msgspec.json.encode(list(words)), WORDS)
+
+
+def unpack_words(packed: np.ndarray) -> list[str]:
+    words = msgspec.json.decode(packed.data, type=list[str])
+    require(len(set(words)) == len(words), "a word is listed twice")
+    return words
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Mapped arrays are read-only, and Numba would compile everything again for writable ones."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
 def write_file(path: PathLike, content: bytes) -> None:
     with write_atomically(path) as stream:
         stream.write(content)
@@ -95,20 +184,31 @@ def write_json(path: PathLike, value: object) -> None:
 
 def write_together(folder: Path, files: Mapping[str, bytes]) -> None:
     """Replaces the files, in their order, once all are on the disk."""
+    with replacing(folder, files) as staging:
+        for name, content in files.items():
+            write_file(staging / name, content)
+
+
+@contextlib.contextmanager
+def replacing(folder: Path, names: Collection[str]) -> Iterator[Path]:
+    """Yields a place to write these files, which then move into `folder` in their order.
+
+    It lies inside `folder`, which may be a mount point and so cannot itself be replaced.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(_PARTIAL, ".", folder) as staging:
 
         def move() -> None:
-            for name in files:
+            for name in names:
                 if Path(staging, name).exists():
                     Path(staging, name).replace(folder / name)
 
-        for name, content in files.items():
-            try:
-                write_file(Path(staging, name), content)
-            except OSError as error:
-                error.filename = str(folder / name)
-                raise
+        try:
+            yield Path(staging)
+        except OSError as error:
+            if str(error.filename).startswith(staging):  # A name that the user never gave.
+                error.filename = str(folder / Path(error.filename).name)
+            raise
         try:
             move()
         except KeyboardInterrupt:  # It must not leave some files old and some new.

@@ -16,15 +16,19 @@ from tabulate import tabulate
 
 from semiring.files import read_lines
 from semiring.formats.weights import read_weights, write_weights
-from semiring.translation.chart.search import METHODS, Search
 from semiring.translation.grammar.rules import Grammar
+from semiring.translation.settings import Search
 from semiring.translation.system.building import build_system
 from semiring.translation.system.translator import Translator
 
 _CDEC_SECONDS = 65.0
 _COMPARED_SENTENCES, _QUICK_SENTENCES = 200, 4
 _SEARCHES = [
-    *(Search(method, limit) for method in METHODS[:2] for limit in (10, 50, 200, 1000)),
+    *(
+        Search(method, limit)
+        for method in ("cube_pruning", "cube_growing")
+        for limit in (10, 50, 200, 1000)
+    ),
     *(Search("beam", 200, width) for width in (2, 3, 4, 5)),
 ]
 _ROUNDING = 1e-6

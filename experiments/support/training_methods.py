@@ -1,28 +1,72 @@
-"""Runs the training method that `tune`'s flags choose, on one corpus or on one for each round."""
+"""`tune`'s training methods: their flags, and a run of one on a corpus, or on one each round."""
 
 import functools
 import logging
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from absl import flags
 
-if TYPE_CHECKING:
-    from semiring.forests.linear_bleu import LinearBleu
-    from semiring.training.corpus import Corpus, Tuned
+import semiring as sr
+from experiments.support import runtime
 
 _logger = logging.getLogger(__name__)
 
-_SMOOTH = ("l2", "optimizer", "max_steps", "learning_rate")
-# The flags that matter to each method alone.
+
+class Method(NamedTuple):
+    """A trainer by its name in `semiring`, the flags that it takes as they are, and its others."""
+
+    trainer: str
+    arguments: tuple[str, ...]
+    others: tuple[str, ...] = ()
+    needs_losses: bool = True
+
+
+_OPTIMIZER = ("optimizer", "max_steps", "learning_rate")
+_PLOTS = ("plot", "plot_feature")
 METHODS = {
-    "mert": ("restarts", "fixed", "seed", "plot", "plot_feature"),
-    "risk": (*_SMOOTH, "plot", "plot_feature"),
-    "annealed_risk": (*_SMOOTH, "temperature", "cooling", "plot"),
-    "crf": _SMOOTH,
-    "perceptron": ("learning_rate", "epochs", "seed"),
-    "mira": ("learning_rate", "epochs", "seed"),
+    "mert": Method("mert", ("restarts", "fixed", "seed", "jobs"), _PLOTS, needs_losses=False),
+    "risk": Method("minimum_risk", ("l2",), (*_OPTIMIZER, *_PLOTS)),
+    "annealed_risk": Method(
+        "annealed_risk", ("l2",), (*_OPTIMIZER, "temperature", "cooling", "plot")
+    ),
+    "crf": Method("crf", ("l2", "jobs"), _OPTIMIZER),
+    "perceptron": Method("perceptron", ("learning_rate", "epochs", "seed", "jobs")),
+    "mira": Method("mira", ("epochs", "seed"), ("learning_rate",)),
 }
+
+
+def define(values: flags.FlagValues) -> None:
+    integer, number, choice = flags.DEFINE_integer, flags.DEFINE_float, flags.DEFINE_enum
+    at: dict[str, Any] = {"flag_values": values}
+    at["module_name"] = "The loss, for every method but mert"
+    number("precision", None, "Linear BLEU's unigram precision. Default: estimated.", **at)
+    number("ratio", None, "Linear BLEU's ratio between orders. Default: estimated.", **at)
+    number("word_reward", None, "Taken off for each word. Default: the best of five.", **at)
+    integer("max_edges", 200_000, "Prune a forest that splits into more edges.", 1, **at)
+
+    at["module_name"] = "The methods"
+    number("l2", 1.0, "risk, annealed_risk, crf: the pull towards --weights.", 0, **at)
+    choice("optimizer", "lbfgs", ["lbfgs", "adam", "newton"], "risk, annealed_risk, crf.", **at)
+    integer("max_steps", None, "Of --optimizer. Default: 100, or 300 for adam.", 0, **at)
+    number("learning_rate", None, "adam (0.1), perceptron (0.01), mira (0.01, at most).", **at)
+    number("temperature", 4.0, "annealed_risk: the first temperature.", 0.01, **at)
+    number("cooling", 0.5, "annealed_risk: the ratio of each temperature to the last.", **at)
+    integer("epochs", 10, "perceptron, mira: passes over the forests.", 1, **at)
+    integer("restarts", 2, "mert: further climbs from random points.", 0, **at)
+    flags.DEFINE_list("fixed", [], "mert: features whose weights must not move.", **at)
+    integer("seed", 0, "mert, perceptron, mira: the random seed.", 0, **at)
+
+
+def idle_flags(values: flags.FlagValues) -> dict[str, str]:
+    """The flags that the chosen method would ignore, each with the flag that is the reason."""
+    used = {name: {*method.arguments, *method.others} for name, method in METHODS.items()}
+    # Scripts pass one seed to every method.
+    idle = set().union(*used.values()) - used[values.method] - {"seed", "jobs"}
+    reasons = dict.fromkeys(sorted(idle), f"--method={values.method}")
+    if "optimizer" not in idle and values.optimizer != "adam":
+        reasons["learning_rate"] = f"--optimizer={values.optimizer}"
+    return reasons
 
 
 class Training:
@@ -35,73 +79,62 @@ class Training:
     """
 
     def __init__(self, values: flags.FlagValues) -> None:
-        self._flags = values
-        self._bleu: LinearBleu | None = None
+        runtime.cache_compilations()
+        runtime.keep_freed_memory()
+        self._flags, self._method = values, METHODS[values.method]
+        self._bleu: sr.LinearBleu | None = None
         self._reward = values.word_reward
-        self.with_losses: Corpus | None = None
+        self.with_losses: sr.Corpus | None = None
 
-    def __call__(self, corpus: "Corpus", start: dict[str, float]) -> "Tuned":
-        from semiring.training.nbest import train_on_n_best
-
-        values, training = self._flags, corpus
+    def __call__(self, corpus: "sr.Corpus", start: dict[str, float]) -> "sr.Tuned":
+        values, training, needs_losses = self._flags, corpus, self._method.needs_losses
+        check_names("--fixed", values.fixed, corpus)
         self.with_losses = None  # Its memory is needed for the next.
-        if corpus.has_references and (values.method != "mert" or values.plot):
+        if corpus.has_references and (needs_losses or values.plot):
             training = self._add_losses(corpus, start)
         self.with_losses = training
         if values.n_best:
             running = self._given("jobs", "progress")
-            return train_on_n_best(self._trainer(), training, start, n=values.n_best, **running)
-        return self._trainer()(corpus if values.method == "mert" else training, start)
+            return sr.train_on_n_best(self._trainer(), training, start, n=values.n_best, **running)
+        return self._trainer()(training if needs_losses else corpus, start)
 
-    def _add_losses(self, corpus: "Corpus", start: dict[str, float]) -> "Corpus":
-        from semiring.forests.linear_bleu import LinearBleu
-        from semiring.training.losses import with_bleu_losses, with_word_reward
-        from semiring.training.risk import choose_word_reward
-
+    def _add_losses(self, corpus: "sr.Corpus", start: dict[str, float]) -> "sr.Corpus":
         bleu, constants = self._bleu, self._given("precision", "ratio")
         if bleu is None:
             if len(constants) < 2:
-                estimated = LinearBleu.estimate(corpus.decode(start), corpus.references)
+                estimated = sr.LinearBleu.estimate(corpus.decode(start), corpus.references)
                 constants = vars(estimated) | constants
-            bleu = LinearBleu(**constants)
+            bleu = sr.LinearBleu(**constants)
         options = self._given("max_edges", "jobs", "progress")
-        split = with_bleu_losses(corpus, start, constants=bleu, **options)
+        split = sr.with_bleu_losses(corpus, start, constants=bleu, **options)
         if self._reward is None:
-            self._reward = choose_word_reward(split, start, progress=self._flags.progress)
+            self._reward = sr.choose_word_reward(split, start, progress=self._flags.progress)
         if self._bleu is None:
             _logger.info(
                 "linear BLEU: --precision=%.4f --ratio=%.4f --word_reward=%g",
                 bleu.precision, bleu.ratio, self._reward,
             )  # fmt: skip
         self._bleu = bleu
-        return with_word_reward(split, self._reward)
+        return sr.with_word_reward(split, self._reward)
 
-    def _trainer(self) -> Callable[..., "Tuned"]:
-        from semiring.training import crf, mert, online, optimizers, risk
-
-        values = self._flags
-        options: dict[str, Any] = {"progress": values.progress}
-        if values.method == "mert":
-            options |= self._given("restarts", "fixed", "seed", "jobs")
-            return functools.partial(mert.mert, **options)
-        if values.method == "perceptron":
-            options |= self._given("learning_rate", "epochs", "seed", "jobs")
-            return functools.partial(online.perceptron, **options)
-        if values.method == "mira":
-            if values.learning_rate is not None:
-                options["max_step"] = values.learning_rate
-            return functools.partial(online.mira, **options, **self._given("epochs", "seed"))
-        minimizer = getattr(optimizers, values.optimizer)(
-            **self._given("learning_rate", "max_steps")
-        )
-        options |= {"l2": values.l2, "minimizer": minimizer}
-        if values.method == "crf":
-            return functools.partial(crf.crf, jobs=values.jobs, **options)
-        if values.method == "risk":
-            return functools.partial(risk.minimum_risk, **options)
-        schedule = risk.Annealing(values.temperature, values.cooling)
-        return functools.partial(risk.annealed_risk, schedule=schedule, **options)
+    def _trainer(self) -> Callable[..., "sr.Tuned"]:
+        values, method = self._flags, self._method
+        options = self._given("progress", *method.arguments)
+        if "optimizer" in method.others:
+            steps = self._given("learning_rate", "max_steps")
+            options["minimizer"] = getattr(sr, values.optimizer)(**steps)
+        elif "learning_rate" in method.others and values.learning_rate is not None:
+            options["max_step"] = values.learning_rate
+        if "temperature" in method.others:
+            options["schedule"] = sr.Annealing(values.temperature, values.cooling)
+        return functools.partial(getattr(sr, method.trainer), **options)
 
     def _given(self, *names: str) -> dict[str, Any]:
         values = {name: self._flags[name].value for name in names}
         return {name: value for name, value in values.items() if value is not None}
+
+
+def check_names(flag: str, names: Sequence[str], corpus: "sr.Corpus") -> None:
+    from semiring.forests.feature_names import check_weights
+
+    check_weights(dict.fromkeys(names, 1.0), corpus.feature_names, source=flag)

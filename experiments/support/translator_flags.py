@@ -7,18 +7,16 @@ import pkgutil
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from absl import flags
 
-from experiments.support import usage
+import semiring as sr
+import semiring.translation as mt
 from semiring.files import InputError, name_of
-
-if TYPE_CHECKING:
-    from semiring.translation.grammar.rules import Grammar
-    from semiring.translation.system.streaming import Translation
-    from semiring.translation.system.translator import Translator
-    from semiring.translation.system.workers import Workers
+from semiring.translation.grammar.dialects import Dialect, joshua_owners
+from semiring.translation.settings import InputFormat, Search, SearchMethod
+from semiring.workers import Workers
 
 _logger = logging.getLogger(__name__)
 
@@ -26,7 +24,7 @@ _logger = logging.getLogger(__name__)
 def define(values: flags.FlagValues) -> list[str]:
     """Defines all but `--input`, `--weights` and `--jobs`, and returns their names."""
     before = set(values)
-    model: dict[str, Any] = {"flag_values": values, "module_name": usage.heading("The translator")}
+    model: dict[str, Any] = {"flag_values": values, "module_name": "The translator"}
     string = functools.partial(flags.DEFINE_string, **model)
     strings = functools.partial(flags.DEFINE_multi_string, **model)
     choice = functools.partial(flags.DEFINE_enum, **model)
@@ -36,15 +34,15 @@ def define(values: flags.FlagValues) -> list[str]:
     string("glue", None, "Glue rules, which have no span limit. Default: join spans of any label.")
     string("goal", None, "The label that must cover the input. Default: the glue's.")
     string("pass_through", "X", "The label under which words are copied; empty to copy none.")
-    choice("dialect", None, ["cdec", "joshua"], "How features are named. Default: as in --weights.")
+    choice("dialect", None, list(Dialect), "How features are named. Default: as in --weights.")
     strings("rule_features", [], "MODULE:FUNCTION, which gives a Rule further features.")
     strings("span_features", [], "MODULE:FUNCTION, which gives a Source's Span further features.")
 
-    search: dict[str, Any] = model | {"module_name": usage.heading("Its search")}
+    search: dict[str, Any] = model | {"module_name": "Its search"}
     choice = functools.partial(flags.DEFINE_enum, **search)
     count = functools.partial(flags.DEFINE_integer, lower_bound=0, **search)
-    choice("input_format", "auto", ["auto", "text", "plf"], "Sentences or lattices.")
-    choice("search", "cube_pruning", ["cube_pruning", "cube_growing", "beam"], "The method.")
+    choice("input_format", "auto", list(InputFormat), "Sentences or lattices.")
+    choice("search", "cube_pruning", list(SearchMethod), "The method.")
     count("pop_limit", None, "Edges a label and span; 0 for all. Default: 200, or 0 without an LM.")
     flags.DEFINE_float(
         "beam_width", None, "Drop what scores this far below the best. Default for beam: 4 times "
@@ -56,7 +54,7 @@ def define(values: flags.FlagValues) -> list[str]:
     return sorted(set(values) - before)
 
 
-def start_workers(values: flags.FlagValues) -> "Workers":
+def start_workers(values: flags.FlagValues) -> Workers:
     """Checks the flags, and starts the workers, which get ready while the model loads."""
     if bool(values.model_dir) == bool(values.grammar):
         raise flags.Error("give either --model_dir, or --grammar with --weights and perhaps --lm")
@@ -66,43 +64,34 @@ def start_workers(values: flags.FlagValues) -> "Workers":
         raise flags.Error("only one --grammar may be a folder")
     if values.rule_features or values.span_features:
         sys.path.append(os.getcwd())  # `python -m` looks there, but `lbow` would not.
-    from semiring.translation.system.workers import Workers
-
-    return Workers(values.jobs, values.scheduler)
+    return Workers(values.jobs, values.scheduler, preload=["semiring.translation.system.streaming"])
 
 
-def load(values: flags.FlagValues) -> "Translator":
-    from semiring.formats.weights import read_weights
-    from semiring.translation.chart.search import Search
-    from semiring.translation.grammar.dialects import joshua_owners
-    from semiring.translation.grammar.files import read_grammar
-    from semiring.translation.lm.language_model import LanguageModel
-    from semiring.translation.system.folder import System
-    from semiring.translation.system.translator import Translator
-
+def load(values: flags.FlagValues) -> "mt.Translator":
     functions = {
         kind: [_function(kind, name) for name in getattr(values, kind)]
         for kind in ("rule_features", "span_features")
     }
-    system = System.load(values.model_dir) if values.model_dir else None
-    weights = system.weights if system and not values.weights else read_weights(values.weights)
+    system = mt.System.load(values.model_dir) if values.model_dir else None
+    weights = system.weights if system and not values.weights else sr.read_weights(values.weights)
     owners = joshua_owners(weights)
-    is_joshua = values.dialect == "joshua" or (not values.dialect and not system and bool(owners))
+    dialect = Dialect(values.dialect or (Dialect.JOSHUA if owners and not system else Dialect.CDEC))
+    is_joshua = dialect is Dialect.JOSHUA
     grammar = system or _read_grammars(values.grammar, owners if is_joshua else None)
-    lm = LanguageModel.load(values.lm) if values.lm else system.lm if system else None
+    lm = mt.LanguageModel.load(values.lm) if values.lm else system.lm if system else None
     limit = values.pop_limit if values.pop_limit is not None or not lm else Search().pop_limit
     glue_owner = "glue" if is_joshua else None
-    translator = Translator(
+    translator = mt.Translator(
         grammar,
         weights,
         lm,
         search=Search(values.search, limit or None, values.beam_width),
         span_limit=values.span_limit or None,
         max_length=values.max_length or None,
-        glue=read_grammar(values.glue, joshua_owner=glue_owner) if values.glue else None,
+        glue=mt.read_grammar(values.glue, joshua_owner=glue_owner) if values.glue else None,
         goal=_label(values.goal),
         pass_through=_label(values.pass_through),
-        dialect="joshua" if is_joshua else "cdec",
+        dialect=dialect,
         rule_features=functions["rule_features"],
         span_features=functions["span_features"],
     )
@@ -110,14 +99,10 @@ def load(values: flags.FlagValues) -> "Translator":
     return translator
 
 
-def decoding(
-    values: flags.FlagValues, workers: "Workers"
-) -> Callable[..., Iterator["Translation"]]:
+def decoding(values: flags.FlagValues, workers: Workers) -> Callable[..., Iterator[Any]]:
     """`translate_lines` with the options that the flags give."""
-    from semiring.translation.system.streaming import translate_lines
-
     return functools.partial(
-        translate_lines,
+        mt.translate_lines,
         workers=workers,
         input_format=values.input_format,
         grammars_in=_folder(values),
@@ -137,11 +122,8 @@ def _folder(values: flags.FlagValues) -> Path | None:
     return folder
 
 
-def _read_grammars(paths: list[str], owners: list[str] | None) -> "Grammar":
+def _read_grammars(paths: list[str], owners: list[str] | None) -> "mt.Grammar":
     """Joshua's weights name each grammar. One name serves every file, or else they go in order."""
-    from semiring.translation.grammar.files import read_grammar
-    from semiring.translation.grammar.rules import Grammar
-
     files = [path for path in paths if not os.path.isdir(path)]
     names: list[Any] = [None] * len(files)
     if owners is not None:
@@ -154,10 +136,11 @@ def _read_grammars(paths: list[str], owners: list[str] | None) -> "Grammar":
             )
     grammars = []
     for path, owner in zip(files, names, strict=True):
-        grammars.append(read_grammar(path, joshua_owner=owner))
+        grammars.append(mt.read_grammar(path, joshua_owner=owner))
         if not len(grammars[-1]):
             raise InputError(f"{path} has no rules")
-    return grammars[0] if len(grammars) == 1 else Grammar.join(grammars or [Grammar.from_rules([])])
+    grammars = grammars or [mt.Grammar.from_rules([])]
+    return grammars[0] if len(grammars) == 1 else mt.Grammar.join(grammars)
 
 
 def _function(flag: str, name: str) -> Callable[..., Any]:
@@ -170,14 +153,12 @@ def _function(flag: str, name: str) -> Callable[..., Any]:
     return function
 
 
-def _check_weights(translator: "Translator", values: flags.FlagValues) -> None:
+def _check_weights(translator: "mt.Translator", values: flags.FlagValues) -> None:
     """A misspelt name would quietly weigh 0. Users' functions may name any feature, though."""
-    from semiring.translation.grammar.dialects import DIALECTS
-
-    weights, dialect = translator.weights, DIALECTS[translator.dialect]
+    weights, dialect = translator.weights, translator.dialect
     source = values.weights or Path(values.model_dir, "weights")
     needed = [dialect.language_model] * bool(translator.lm)
-    for name in needed + [dialect.pass_through] * bool(translator.pass_through):
+    for name in needed + [*dialect.pass_through] * bool(translator.pass_through):
         if name not in weights:
             _logger.warning("%s has no weight for %s, so it counts for nothing", source, name)
     if not (values.rule_features or values.span_features or _folder(values)):

@@ -2,7 +2,6 @@ from .alignment.aligner import align as align
 from .alignment.corpus import ParallelCorpus as ParallelCorpus
 from .alignment.subsampling import subsample as subsample
 from .chart.features import Span as Span
-from .chart.search import Search as Search
 from .grammar.extraction import ExtractionSettings as ExtractionSettings
 from .grammar.files import parse_rule as parse_rule
 from .grammar.files import read_grammar as read_grammar
@@ -11,12 +10,13 @@ from .grammar.rules import Grammar as Grammar
 from .grammar.rules import Rule as Rule
 from .lm.kneser_ney import estimate_language_model as estimate_language_model
 from .lm.language_model import LanguageModel as LanguageModel
+from .settings import Search as Search
 from .source import Arc as Arc
 from .source import Source as Source
 from .system.building import build_system as build_system
 from .system.folder import System as System
 from .system.retuning import tune_translator as tune_translator
 from .system.streaming import Translation as Translation
+from .system.streaming import Workers as Workers
 from .system.streaming import translate_lines as translate_lines
 from .system.translator import Translator as Translator
-from .system.workers import Workers as Workers

@@ -12,8 +12,8 @@ from semiring.formats import plf
 from semiring.formats.arcs import from_forest
 from semiring.translation import limits
 from semiring.translation.alignment.corpus import words_of
+from semiring.translation.settings import InputFormat
 
-INPUT_FORMATS = ("auto", "text", "plf")
 # Tokenised text has spaces round a quotation mark, so `( ( ( ' a` is no lattice.
 _PLF = re.compile(r"""\s*(\(\s*\(\s*\((['"]|\s+['"][^\s,]+['"]\s*,)|\(\)\s*$)""")
 
@@ -59,11 +59,10 @@ class Source:
     @classmethod
     def parse(cls, line: str, input_format: str = "auto", number: int = 1) -> "Source":
         """From a line of text or of PLF. In text, whatever follows `|||` is a comment."""
-        if input_format not in INPUT_FORMATS:
-            raise InputError(f"the input format must be one of {', '.join(INPUT_FORMATS)}")
+        mode = InputFormat(input_format)
         if len(line) > limits.LINE_LENGTH:
             raise InputError(f"the line is over the limit of {limits.LINE_LENGTH:,} characters")
-        if input_format == "plf" or (input_format == "auto" and _PLF.match(line)):
+        if mode is InputFormat.PLF or (mode is InputFormat.AUTO and _PLF.match(line)):
             return cls.of(plf.parse(line, number))
         words = [*words_of(line), "|||"]
         return cls.of(words[: words.index("|||")])

@@ -32,10 +32,12 @@ BEST = {
 
 
 @pytest.mark.parametrize("line", BEST)
-def test_translations_and_their_scores(line):
+def test_the_recorded_translations_keep_their_scores(line):
+    """A better search may find more, and rank it higher."""
     forest = Translator.load(FOLDER).forest(Source.parse(line))
-    best = forest.k_best(forest.scores(), 2, distinct=True)
-    assert {" ".join(forest.words(d)): d.score for d in best} == pytest.approx(BEST[line], abs=1e-5)
+    listed = forest.k_best(forest.scores(), 100, distinct=True)
+    scores = {" ".join(forest.words(d)): d.score for d in listed}
+    assert {text: scores.get(text) for text in BEST[line]} == pytest.approx(BEST[line], abs=1e-5)
 
 
 def test_its_parts():
@@ -57,5 +59,5 @@ def test_a_newer_version_is_refused_by_name(tmp_path, name):
         path.write_text(json.dumps({"format_version": 9, "unheard_of": True}))
     else:
         path.write_bytes(path.read_bytes().replace(b'"version":"1"', b'"version":"9"'))
-    with pytest.raises(InputError, match=f"{name} has format version 9, .* upgrade lbow-jax"):
+    with pytest.raises(InputError, match=f"{name}.* 9.*upgrade"):
         System.load(path.parent)

@@ -105,7 +105,7 @@ def test_bigram_weights_are_saved_and_training_can_go_on_from_them(capsys):
     weights = read_weights("tuned.weights")
     assert weights["bigram:the_mat"] > 0
     assert all(value for name, value in weights.items() if name.startswith("bigram:"))
-    tune.main([*FILES, *options, "--weights=tuned.weights"])
+    tune.main([FILES[0], FILES[2], *options, "--weights=tuned.weights"])
     assert capsys.readouterr().out.endswith("100.00 before, 100.00 after\n")
 
 
@@ -138,8 +138,9 @@ def test_lattices_may_be_empty_or_dead_and_need_no_weights(capsys, folder):
 )
 def test_mistakes_get_one_message_and_no_output(folder, name, content, option, message):
     (folder / name).write_text(content)
+    files = FILES[:2] if option.startswith("--output") else FILES
     with pytest.raises(SystemExit, match=message):
-        tune.main([*FILES, "--references=dev.tsv", *option.split()])
+        tune.main([*files, "--references=dev.tsv", *option.split()])
     assert not (folder / "tuned.weights").exists()
 
 

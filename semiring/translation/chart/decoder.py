@@ -25,12 +25,13 @@ from semiring.translation.chart.features import (
 )
 from semiring.translation.chart.glue import CLOSING, OPENING
 from semiring.translation.chart.parsing import Chart
-from semiring.translation.chart.search import Edges, Rules, Search, run_search
+from semiring.translation.chart.search import Edges, Rules, run_search
 from semiring.translation.grammar.dialects import Dialect
 from semiring.translation.grammar.rules import Grammar, take_rows
 from semiring.translation.lm import boundaries
 from semiring.translation.lm.automaton import END, START, UNKNOWN
 from semiring.translation.lm.language_model import LanguageModel
+from semiring.translation.settings import Search
 from semiring.translation.source import Source
 
 

@@ -31,8 +31,7 @@ def between_markers(source: Source) -> Source:
 
 def pass_through_rules(words: Iterable[str], label: str, dialect: Dialect) -> Iterator[Rule]:
     """A rule that copies each word, known or not: a known word may occur only in longer rules."""
-    features = {dialect.pass_through: dialect.pass_through_value}
-    return (Rule(label, [word], [word], features) for word in dict.fromkeys(words))
+    return (Rule(label, [word], [word], dialect.pass_through) for word in dict.fromkeys(words))
 
 
 def glue_rules(labels: Iterable[str], head: str) -> Iterator[Rule]:

@@ -12,7 +12,6 @@ methods are one loop:
   candidate to its neighbours, so it tries every combination within the beam, and releases the best.
 """
 
-import dataclasses
 import heapq
 import math
 from typing import NamedTuple
@@ -21,44 +20,15 @@ import numba
 import numpy as np
 import scipy.sparse.csgraph
 
-from semiring.files import InputError
 from semiring.translation import limits
 from semiring.translation.chart.parsing import Chart
 from semiring.translation.lm.boundaries import combine
+from semiring.translation.settings import Search, SearchMethod
 
-METHODS = ("cube_pruning", "cube_growing", "beam")
-_CUBE_PRUNING, _CUBE_GROWING, _BEAM = range(3)
+_CUBE_PRUNING, _CUBE_GROWING, _BEAM = range(3)  # In the order of `SearchMethod`.
 _DEFAULT_BEAM_WIDTH = 4.0
 _MIXER = 0x1E3779B97F4A7C15
 _MAX_ORDER = 2**15  # An n-gram's length is an int16.
-
-
-@dataclasses.dataclass(frozen=True)
-class Search:
-    """How the decoder prunes as it integrates the language model.
-
-    `Search(method, pop_limit=None)` prunes nothing, and is exact.
-
-    Attributes:
-      method: `cube_pruning`, `cube_growing` or `beam`.
-      pop_limit: the most edges to keep for each label over each span, and the most rules to try
-        for one source side.
-      beam_width: drop what scores this far below the best for its label and span. By default it is
-        infinite; but for `beam` under a pop limit, 4 times the language model's weight, since
-        tuning can change the scale of the scores.
-    """
-
-    method: str = "cube_pruning"
-    pop_limit: int | None = 200
-    beam_width: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.method not in METHODS:
-            raise InputError(f"unknown search {self.method!r}; choose from {', '.join(METHODS)}")
-        if self.pop_limit is not None and self.pop_limit < 1:
-            raise InputError("pop_limit must be 1 or more, or None for no limit")
-        if self.beam_width is not None and not self.beam_width >= 0:
-            raise InputError(f"beam_width must be 0 or more, not {self.beam_width}")
 
 
 class Rules(NamedTuple):
@@ -117,10 +87,11 @@ def run_search(
     """Takes each application's own score, and the language model's table and weight."""
     width = search.beam_width
     if width is None:
-        is_narrow = search.method == "beam" and search.pop_limit
+        is_narrow = search.method is SearchMethod.BEAM and search.pop_limit
         width = _DEFAULT_BEAM_WIDTH * (abs(weight) or 1) if is_narrow else math.inf
     limit = min(search.pop_limit or limits.ENTRIES, limits.ENTRIES)
-    settings = METHODS.index(search.method), int(limit), float(width), limits.ENTRIES
+    method = list(SearchMethod).index(SearchMethod(search.method))
+    settings = method, int(limit), float(width), limits.ENTRIES
     rows, tails, gains, nodes = _search(chart, scores, rules, table, float(weight), *settings)
     if not len(rows):
         raise MemoryError("the search is too large; lower the pop limit or the beam width")

@@ -7,9 +7,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from semiring import storage
 from semiring.files import InputError, PathLike
 from semiring.forests.targets import Names
-from semiring.translation import limits, storage
+from semiring.translation import limits
 from semiring.translation.alignment.corpus import ParallelCorpus
 from semiring.translation.alignment.lexicon import Lexicon, lexical_costs
 from semiring.translation.grammar.counting import FORMS, LEADING, TRAILING, count_rules, link_ranges
@@ -126,9 +127,10 @@ class CorpusIndex:
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """Maps a file from `save` into memory, and checks it."""
-        with storage.mapping(path, _LAYOUT) as named:
+        named = _LAYOUT.map(path)
+        with storage.blaming(path):
             words = [storage.unpack_words(named[f"{side}_words"]) for side in ("source", "target")]
-            index = cls._from_arrays(words[0], words[1], named)
+            index = cls._from_arrays(Names(words[0]), Names(words[1]), named)
             index._check()
         return index
 
@@ -143,16 +145,17 @@ class CorpusIndex:
             "source_words": storage.pack_words(self.source_words),
             "target_words": storage.pack_words(self.target_words),
         }
-        storage.write_arrays(path, _LAYOUT, words | self.arrays._asdict() | self.lexicon._asdict())
+        _LAYOUT.write(path, words | self.arrays._asdict() | self.lexicon._asdict())
 
     def _check(self) -> None:
+        """Compiled loops check no index, and a checksum says nothing of what wrote the file."""
         source, suffixes, target, source_ranges, target_ranges = self.arrays
         offsets, partners, costs, source_alone, target_alone = self.lexicon
         sources, targets = len(self.source_words), len(self.target_words)
         sizes = source_ranges, target_ranges, offsets, costs, source_alone, target_alone
         expected = [len(source), len(target), sources + 1, len(partners), sources, targets]
         storage.require(list(map(len, sizes)) == expected, "arrays of unequal length")
-        storage.require(source[0] == source[-1] == BOUNDARY, "an unfinished sentence")
+        storage.require(len(source) and source[0] == source[-1] == BOUNDARY, "an open sentence")
         for indices, least, most in (
             (source, BOUNDARY, sources - 1),
             (suffixes, 0, len(source) - 1),

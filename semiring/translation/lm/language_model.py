@@ -7,10 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from semiring import storage
 from semiring.files import InputError, PathLike, open_binary
 from semiring.forests.targets import Names
 from semiring.forests.yields import Sentence
-from semiring.translation import limits, storage
+from semiring.translation import limits
 from semiring.translation.alignment.corpus import words_of
 from semiring.translation.lm import arpa, automaton
 from semiring.translation.lm.automaton import EMPTY, ROW, SPECIAL_WORDS, START, UNKNOWN, Ngrams
@@ -64,15 +65,16 @@ class LanguageModel:
                 start = stream.read(9)
             if start.startswith(b"mmap lm "):
                 raise InputError(f"{path} is in KenLM's binary format; give the ARPA file instead")
-            if storage.holds_arrays(start):
+            if start[4:] == b"\0\0\0\0{":  # A safetensors header. Text has no zero bytes.
                 return cls.map(path)
         return cls(*arpa.read(path))
 
     @classmethod
     def map(cls, path: PathLike) -> Self:
         """Maps a file from `save` into memory, and checks it."""
-        with storage.mapping(path, _LAYOUT) as arrays:
-            words, table = storage.unpack_words(arrays["words"]), arrays["table"]
+        arrays = _LAYOUT.map(path)
+        with storage.blaming(path):
+            words, table = Names(storage.unpack_words(arrays["words"])), arrays["table"]
             (order,) = arrays["order"].tolist()
             storage.require(words[: len(SPECIAL_WORDS)] == SPECIAL_WORDS, "no special words")
             storage.require(1 <= order <= limits.ORDER, f"an order of {order}")
@@ -82,7 +84,7 @@ class LanguageModel:
     def save(self, path: PathLike) -> None:
         """Writes the binary form, which `load` maps into memory."""
         arrays = storage.pack_words(self.words), self.table, np.array([self.order])
-        storage.write_arrays(path, _LAYOUT, dict(zip(_LAYOUT.rows, arrays, strict=True)))
+        _LAYOUT.write(path, dict(zip(_LAYOUT.rows, arrays, strict=True)))
 
     def save_arpa(self, path: PathLike) -> None:
         """Writes an ARPA file that `load` gives back exactly; `.gz` and `.xz` names compress."""

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from semiring.files import InputError, PathLike
+from semiring.formats.weights import write_weights
 from semiring.translation.alignment.aligner import DEFAULT_TENSION, align
 from semiring.translation.alignment.corpus import ParallelCorpus, Text
 from semiring.translation.alignment.subsampling import subsample
@@ -17,7 +18,7 @@ from semiring.translation.grammar.extraction import CorpusIndex, ExtractionSetti
 from semiring.translation.lm.automaton import UNKNOWN
 from semiring.translation.lm.kneser_ney import estimate_from_texts
 from semiring.translation.lm.language_model import LanguageModel
-from semiring.translation.system.folder import System, drafting
+from semiring.translation.system.folder import INDEX, LM, WEIGHTS, System, drafting
 
 _INITIAL_WEIGHTS = {
     "LanguageModel": 1.0,
@@ -71,7 +72,7 @@ def build_system(
     lm_texts, subsample_for = _listed(lm_texts), _listed(subsample_for)
     if lm is not None and lm_texts:
         raise InputError("give either a language model or more text to estimate one from, not both")
-    with drafting(Path(output), overwrite=overwrite) as draft:
+    with drafting(Path(output), settings or ExtractionSettings(), overwrite=overwrite) as draft:
         with _step("read the corpus"):
             corpus = ParallelCorpus.read(source, target, alignments)
             _check_corpus(corpus)
@@ -82,8 +83,8 @@ def build_system(
             else:
                 model = LanguageModel.load(lm)
                 _check_coverage(model, corpus.target, lm)
-            draft.save_lm(model)
-            del model
+            model.save(draft / LM)
+            del model  # Its memory is needed for the rest.
         if subsample_for:
             pairs, corpus = len(corpus), subsample(corpus, inputs, examples=subsample_examples)
             if not len(corpus):
@@ -95,8 +96,8 @@ def build_system(
         if not len(corpus.required_links()):
             raise InputError(f"{alignments or source}: no pair has a link, so there are no rules")
         with _step(f"indexed {len(corpus):,} pairs with {len(corpus.required_links()):,} links"):
-            draft.save_index(CorpusIndex.build(corpus), settings or ExtractionSettings())
-        draft.save_weights(_INITIAL_WEIGHTS)
+            CorpusIndex.build(corpus).save(draft / INDEX)
+        write_weights(draft / WEIGHTS, _INITIAL_WEIGHTS)
     return System.load(output)
 
 

@@ -2,35 +2,32 @@
 
 import contextlib
 import dataclasses
-import json
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from semiring.files import (
-    InputError,
-    PathLike,
-    check_version,
-    parse_json,
-    read_lines,
-    write_atomically,
-)
-from semiring.formats.weights import read_weights, write_weights
-from semiring.translation import storage
+import msgspec
+
+from semiring import storage
+from semiring.files import InputError, PathLike
+from semiring.formats.weights import read_weights
 from semiring.translation.grammar.extraction import CorpusIndex, ExtractionSettings
 from semiring.translation.grammar.rules import Grammar
 from semiring.translation.lm.language_model import LanguageModel
 from semiring.translation.source import Input
 
-_INDEX, _LM, _WEIGHTS, _MANIFEST = _FILES = (
+INDEX, LM, WEIGHTS, MANIFEST = _FILES = (
     "corpus.safetensors",
     "lm.safetensors",
     "weights",
     "system.json",
 )
-_LARGEST_MANIFEST = 2**16
-_PARTIAL = ".partial-"
+_VERSION = 1
+
+
+class _Manifest(msgspec.Struct):
+    format_version: int
+    extraction: dict[str, int]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -58,11 +55,11 @@ class System:
     def load(cls, folder: PathLike) -> Self:
         """Refuses a folder that is incomplete, damaged, or of a newer format version."""
         settings = _read_settings(Path(folder))
-        return cls._map(Path(folder).resolve(), read_weights(Path(folder, _WEIGHTS)), settings)
+        return cls._map(Path(folder).resolve(), read_weights(Path(folder, WEIGHTS)), settings)
 
     @classmethod
     def _map(cls, folder: Path, weights: dict[str, float], settings: ExtractionSettings) -> Self:
-        index, lm = CorpusIndex.load(folder / _INDEX), LanguageModel.map(folder / _LM)
+        index, lm = CorpusIndex.load(folder / INDEX), LanguageModel.map(folder / LM)
         return cls(folder, index, lm, weights, settings)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -74,7 +71,7 @@ class System:
     @property
     def weights_path(self) -> Path:
         """The file that `load` takes the weights from."""
-        return self.folder / _WEIGHTS
+        return self.folder / WEIGHTS
 
     def grammar_for(self, source: Input, span_limit: int = 15) -> Grammar:
         """The rules whose words occur within `span_limit` words of a sentence or a lattice."""
@@ -82,62 +79,22 @@ class System:
 
 
 def _read_settings(folder: Path) -> ExtractionSettings:
-    path = folder / _MANIFEST
+    path = folder / MANIFEST
     if not path.is_file():
-        reason = f"it has no {_MANIFEST}" if folder.is_dir() else "there is no such folder"
+        reason = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
         raise InputError(
             f"{folder} is not a translation system: {reason}. Make one with build_translator"
         )
-    if path.stat().st_size > _LARGEST_MANIFEST:
-        raise InputError(f"{path} is damaged: it is over {_LARGEST_MANIFEST:,} bytes")
-    text = "\n".join(read_lines(path, max_length=_LARGEST_MANIFEST))
-    with _blaming(path):
-        manifest = parse_json(text)
-        version = manifest["format_version"]
-    check_version(path, version, storage.VERSION)
-    with _blaming(path):
-        settings = {**manifest["extraction"]}
+    settings = storage.read_json(path, _Manifest, _VERSION).extraction
+    with storage.blaming(path):
         for name in settings.keys() - vars(ExtractionSettings()):
             raise ValueError(f"there is no setting {name[:40]!r}")
         return ExtractionSettings(**settings)
 
 
 @contextlib.contextmanager
-def _blaming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except KeyError as error:
-        raise InputError(f"{path} is damaged: it lacks {error}") from None
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged: {error}") from None
-
-
-@dataclasses.dataclass(frozen=True)
-class Draft:
-    """A system that is being written. Each part is saved when it is ready, to free its memory."""
-
-    folder: Path
-
-    def save_lm(self, lm: LanguageModel) -> None:
-        lm.save(self.folder / _LM)
-
-    def save_index(self, index: CorpusIndex, settings: ExtractionSettings) -> None:
-        index.save(self.folder / _INDEX)
-        manifest = {"format_version": storage.VERSION, "extraction": dataclasses.asdict(settings)}
-        with write_atomically(self.folder / _MANIFEST) as stream:
-            stream.write(json.dumps(manifest, indent=2).encode() + b"\n")
-
-    def save_weights(self, weights: Mapping[str, float]) -> None:
-        write_weights(self.folder / _WEIGHTS, weights)
-
-
-@contextlib.contextmanager
-def drafting(output: Path, *, overwrite: bool) -> Iterator[Draft]:
-    """Yields a draft whose files move into `output` once all are whole.
-
-    Its folder lies inside `output`, which may be a mount point or the working directory and so
-    cannot be renamed. The manifest goes first and comes last, so two systems never load mixed.
-    """
+def drafting(output: Path, settings: ExtractionSettings, *, overwrite: bool) -> Iterator[Path]:
+    """Yields a place for a system's other files, which move into `output` once all are whole."""
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is a file, but a system is a folder; choose another name")
     if not overwrite and (taken := [name for name in _FILES if (output / name).exists()]):
@@ -145,17 +102,12 @@ def drafting(output: Path, *, overwrite: bool) -> Iterator[Draft]:
             f"{output} already has {', '.join(taken)}; choose another folder, or pass --overwrite"
         )
     is_new = not output.exists()
-    output.mkdir(parents=True, exist_ok=True)
     try:
-        with tempfile.TemporaryDirectory(prefix=_PARTIAL, dir=output) as partial:
-            yield Draft(Path(partial))
-            (output / _MANIFEST).unlink(missing_ok=True)
-            for name in _FILES:
-                Path(partial, name).replace(output / name)
-    except OSError as error:
-        if _PARTIAL in str(error.filename):  # A name that the user never gave.
-            error.filename = str(output)
-        raise
+        with storage.replacing(output, _FILES) as draft:
+            yield draft
+            storage.write_json(draft / MANIFEST, _Manifest(_VERSION, vars(settings)))
+            # It goes first and comes last, so that two systems never load mixed.
+            (output / MANIFEST).unlink(missing_ok=True)
     finally:
-        if is_new and not any(output.iterdir()):
+        if is_new and output.is_dir() and not any(output.iterdir()):
             output.rmdir()

@@ -14,9 +14,10 @@ from semiring.forests.forest import Forest
 from semiring.forests.yields import yields
 from semiring.translation.grammar.files import read_grammar, write_grammar
 from semiring.translation.grammar.rules import Grammar
+from semiring.translation.settings import InputFormat
 from semiring.translation.source import Source
 from semiring.translation.system.translator import Translator
-from semiring.translation.system.workers import Workers
+from semiring.workers import Workers
 
 _SUSPECT_SHARE = 1 / 3  # Of unknown words.
 _logger = logging.getLogger(__name__)
@@ -73,9 +74,8 @@ def translate_lines(
       grammars_out: a folder in which to write each line's rules under those names.
       name: what the warnings call the input.
     """
-    Source.parse("", input_format)  # A wrong format is no fault of any line.
     folders = (folder and Path(folder).resolve() for folder in (grammars_in, grammars_out))
-    job = _Job(translator, input_format, k_best, distinct, forests, *folders)  # type: ignore[arg-type]
+    job = _Job(translator, InputFormat(input_format), k_best, distinct, forests, *folders)  # type: ignore[arg-type]
     results = (workers or Workers()).map(job, enumerate(lines), job.killed)
     failures, number, translated, unknown = 0, 0, 0, 0.0
     for number, result in enumerate(results, 1):
@@ -120,7 +120,7 @@ def moses_lines(forest: Forest, derivations: list[Derivation], sentence: int) ->
 @dataclasses.dataclass(frozen=True)
 class _Job:
     translator: Translator
-    input_format: str
+    input_format: InputFormat
     k_best: int
     distinct: bool
     forests: bool

@@ -19,11 +19,11 @@ from semiring.translation.chart.features import (
     SpanFeatures,
 )
 from semiring.translation.chart.parsing import parse
-from semiring.translation.chart.search import Search
-from semiring.translation.grammar.dialects import DIALECTS
+from semiring.translation.grammar.dialects import Dialect
 from semiring.translation.grammar.extraction import FEATURE_NAMES
 from semiring.translation.grammar.rules import Grammar, Rule
 from semiring.translation.lm.language_model import LanguageModel
+from semiring.translation.settings import Search
 from semiring.translation.source import Input, Source
 from semiring.translation.system.folder import System
 
@@ -71,13 +71,12 @@ class Translator:
     glue: Grammar | None = None
     goal: str | None = None
     pass_through: str | None = "X"
-    dialect: str = "cdec"
+    dialect: Dialect = Dialect.CDEC
     rule_features: Sequence[RuleFeatures] = ()
     span_features: Sequence[SpanFeatures] = ()
 
     def __post_init__(self) -> None:
-        if self.dialect not in DIALECTS:
-            raise InputError(f"unknown dialect {self.dialect!r}; choose cdec or joshua")
+        vars(self)["dialect"] = Dialect(self.dialect)
         for name in ("span_limit", "max_length"):
             if (limit := getattr(self, name)) is not None and limit < 1:
                 raise InputError(f"{name} must be 1 or more, or None for no limit")
@@ -99,12 +98,11 @@ class Translator:
     @property
     def feature_names(self) -> list[str]:
         """The features that its forests may have, but for those of users' functions."""
-        dialect = DIALECTS[self.dialect]
         names = [
             *(FEATURE_NAMES if isinstance(self.grammar, System) else self.grammar.feature_names),
             *(self.glue.feature_names if self.glue else [GLUE] * (not self.goal)),
-            *[dialect.pass_through] * bool(self.pass_through),
-            *[dialect.language_model, dialect.unknown_word] * bool(self.lm),
+            *[*self.dialect.pass_through] * bool(self.pass_through),
+            *[self.dialect.language_model, self.dialect.unknown_word] * bool(self.lm),
         ]
         return list(dict.fromkeys([*names, WORD_PENALTY, SOURCE_PATH]))
 
@@ -138,14 +136,14 @@ class Translator:
         parsed = self._parse(source, self.grammar_for(source) if grammar is None else grammar)
         search = self.search or (Search() if self.lm else Search(pop_limit=None))
         functions = self.rule_features, self.span_features
-        return decode(parsed, self.weights, self.lm, search, DIALECTS[self.dialect], *functions)
+        return decode(parsed, self.weights, self.lm, search, self.dialect, *functions)
 
     def _checked(self, given: Input) -> Source:
         source = Source.of(given)
         if source.length > (limit := min(self.max_length or math.inf, limits.INPUT_LENGTH)):
             advice = "split it" + ", or raise max_length" * (source.length <= limits.INPUT_LENGTH)
             raise InputError(f"its length, {source.length}, is over the limit of {limit}; {advice}")
-        if (dialect := DIALECTS[self.dialect]).escapes:
+        if (dialect := self.dialect).escapes:
             return Source(tuple(arc._replace(word=dialect.escape(arc.word)) for arc in source.arcs))
         return source
 
@@ -160,8 +158,7 @@ class Translator:
     def _parse(self, source: Source, grammar: Grammar) -> Parse:
         rules: list[Rule] = []
         if self.pass_through:
-            dialect = DIALECTS[self.dialect]
-            rules += added.pass_through_rules(source.words, self.pass_through, dialect)
+            rules += added.pass_through_rules(source.words, self.pass_through, self.dialect)
         parts = [added.with_markers(Grammar.join([grammar])) if self._is_marked else grammar]
         first_glue = len(grammar) + len(rules)
         labels = {*grammar.labels, self.pass_through or "", *(self.glue or grammar).labels}

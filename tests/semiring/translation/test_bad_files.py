@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from semiring import storage
 from semiring.files import InputError
 from semiring.translation import (
     Grammar,
@@ -23,7 +24,6 @@ from semiring.translation import (
     limits,
     parse_rule,
     read_grammar,
-    storage,
     translate_lines,
 )
 from semiring.translation.grammar.extraction import CorpusIndex
@@ -150,7 +150,7 @@ def test_wrong_arrays_under_a_right_checksum(system, name):
                 values[rng.randrange(len(values))] = np.array(rng.choice(wrong)).astype(
                     values.dtype
                 )
-            checksum = {"checksum": storage._checksum(arrays)}
+            checksum = {"checksum": storage.checksum(arrays)}
             yield safetensors.numpy.save(arrays, metadata | checksum)
 
     assert TRIALS / 5 < count_refusals(use_system, path, contents()) < TRIALS

@@ -19,7 +19,7 @@ from semiring.translation import (
     limits,
     parse_rule,
 )
-from semiring.translation.chart.search import METHODS
+from semiring.translation.settings import SearchMethod
 from tests.semiring.translation import exhaustive
 
 
@@ -59,7 +59,7 @@ def test_without_pruning_every_method_finds_every_derivation_with_its_score(seed
     sentence, limit = generator.choices("aabbccd", k=4), generator.choice([2, 15, 15])
     everything = list(exhaustive.translations(rules, ngrams, sentence, limit))
     expected = [(words, exhaustive.score(features)) for words, features in everything]
-    for method in METHODS:
+    for method in SearchMethod:
         search = Search(method, pop_limit=None)
         forest = dataclasses.replace(translator, search=search, span_limit=limit).forest(sentence)
         assert_same(listed(forest), expected)
@@ -69,7 +69,7 @@ def test_without_pruning_every_method_finds_every_derivation_with_its_score(seed
     assert_same(listed(dataclasses.replace(forest, scales=weights)), rescored)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", SearchMethod)
 def test_pruning_keeps_true_derivations_within_the_limit(method):
     pruned = 0
     for seed in range(8):
@@ -87,7 +87,7 @@ def test_pruning_keeps_true_derivations_within_the_limit(method):
     assert pruned >= 6
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", SearchMethod)
 def test_the_beam_width_drops_what_is_too_far_below_the_best(method):
     grammar = grammar_of(*(f"[X] ||| a ||| w{cost} ||| p={-cost}" for cost in (0, 1, 3)))
     translator = Translator(grammar, {"p": 1}, pass_through=None, search=Search(method, None, 2))
@@ -117,7 +117,7 @@ def test_a_lattice_has_the_derivations_of_all_its_paths(seed):
         for end, last in (("b", 0), ("", -4))
         for words, features in exhaustive.translations(rules, ngrams, start + end)
     ]
-    for method in METHODS:
+    for method in SearchMethod:
         exact = dataclasses.replace(translator, search=Search(method, None))
         assert_same(listed(exact.forest(Source.parse(lattice))), expected)
 

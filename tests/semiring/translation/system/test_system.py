@@ -25,7 +25,9 @@ def _in_a_folder_with_a_corpus(tmp_path, monkeypatch):
 
 
 def build(*flags, output="system"):
-    build_translator.main(["--source=es", "--target=en.gz", f"--output={output}", *flags])
+    given = {flag.partition("=")[0] for flag in flags}
+    usual = {"--source": "es", "--target": "en.gz", "--output": output}
+    build_translator.main([*(f"{f}={path}" for f, path in usual.items() if f not in given), *flags])
     return System.load(output)
 
 
@@ -150,10 +152,10 @@ def test_a_mistake_gets_a_message_and_leaves_no_folder(flags, text, message):
         ("system.json", None, "not a translation system: it has no system.json"),
         ("system.json", json.dumps({"format_version": 2}), "format version 2, .* upgrade"),
         ("system.json", "{", "system.json is damaged: .* line 1"),
-        ("system.json", "{}", "system.json is damaged: it lacks 'format_version'"),
+        ("system.json", "{}", "system.json is damaged, .* no format version"),
         ("system.json", '{"format_version": 1, "extraction": {"max_spam": 1}}', "max_spam"),
-        ("corpus.safetensors", "", "corpus.safetensors is cut short"),
-        ("lm.safetensors", "", "lm.safetensors is cut short"),
+        ("corpus.safetensors", "", "corpus.safetensors is damaged"),
+        ("lm.safetensors", "", "lm.safetensors is damaged"),
         ("lm.safetensors", None, "cannot read .*lm.safetensors"),
     ],
 )

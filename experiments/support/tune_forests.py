@@ -1,0 +1,91 @@
+"""`tune --forests`: one training on forests that are given."""
+
+import logging
+from collections.abc import Iterator
+
+from absl import flags
+
+import semiring as sr
+from experiments.support.training_methods import Training, check_names
+from semiring.forests.feature_names import check_weights
+from semiring.training import plots
+from semiring.training.bigrams import is_bigram
+
+_logger = logging.getLogger(__name__)
+
+
+def tune(values: flags.FlagValues) -> tuple[str, float, float]:
+    """Writes the weights, and returns what it measured, before and after."""
+    training = Training(values)
+    corpus, given = _load(values)
+    start = {name: given[name] for name in corpus.feature_names if name in given}
+    if values.bigrams or any(map(is_bigram, given)):
+        corpus = sr.with_bigram_features(
+            corpus, start, max_edges=values.max_edges, jobs=values.jobs, progress=values.progress
+        )
+        start = {name: given[name] for name in corpus.feature_names if name in given}
+    if not corpus.feature_names:
+        raise sr.InputError(f"{values.forests}: the forests have no features to tune")
+    _logger.info("%s", corpus)
+    if values.plot_feature:
+        check_names("--plot_feature", [values.plot_feature], corpus)
+    tuned = training(corpus, start)
+    learnt = {n: w for n, w in tuned.weights.items() if w or n in given or not is_bigram(n)}
+    sr.write_weights(values.output, given | learnt)
+    if values.plot:
+        _plot(values, training.with_losses or corpus, tuned)
+    if corpus.has_references:
+        return corpus.metric.name, corpus.score(start), corpus.score(learnt)
+    return "loss", corpus.error(start), corpus.error(learnt)
+
+
+def _load(values: flags.FlagValues) -> tuple[sr.Corpus, dict[str, float]]:
+    given = sr.read_weights(values.weights) if values.weights else {}
+    forests = sr.share_features(_read_forests(values))
+    if not forests:
+        raise sr.InputError(f"{values.forests} has no forests")
+    corpus, dropped, references, losses = sr.Corpus(forests), set(), None, None
+    if values.loss_feature:
+        check_names("--loss_feature", [values.loss_feature], corpus)
+        losses = [forest.scores({values.loss_feature: 1.0}) for forest in forests]
+        dropped.add(values.loss_feature)
+        given.pop(values.loss_feature, None)
+    else:
+        ids, silent = [forest.name for forest in forests], values.metric == "wer"
+        references = sr.read_references(values.references, names=ids, allow_empty=silent)
+    # An empty forest has no scales of its own.
+    model = next((forest for forest in forests if not forest.is_empty), forests[0])
+    if not values.weights:
+        given = {n: w for n, w in corpus.named(model.weight_vector()).items() if n not in dropped}
+    elif model.scales == {"total": 1} and "total" not in given:
+        dropped.add("total")  # An n-best list's last field is no feature of the user's decoder.
+    if not values.allow_unknown:
+        try:
+            plain = {name: weight for name, weight in given.items() if not is_bigram(name)}
+            check_weights(plain, corpus.feature_names, source=values.weights)
+        except sr.InputError as error:
+            raise sr.InputError(f"{error}. To keep such weights, pass --allow_unknown") from None
+    if dropped:
+        names = [name for name in corpus.feature_names if name not in dropped]
+        forests = [forest.with_feature_names(names) for forest in forests]
+    metric = sr.BLEU if values.metric == "bleu" else sr.WORD_ERROR_RATE
+    return sr.Corpus(forests, references, losses, metric=metric), given
+
+
+def _read_forests(values: flags.FlagValues) -> Iterator[sr.Forest]:
+    forests = sr.read_forests(values.forests, format=values.format, symbols=values.symbols)
+    for number, forest in enumerate(forests, 1):
+        if forest.k_best(forest.scores(), 1):
+            yield forest
+        else:
+            _logger.warning("forest %d has no derivation, so its output is empty", number)
+            yield sr.Forest.empty(forest.feature_names, name=forest.name)
+
+
+def _plot(values: flags.FlagValues, corpus: sr.Corpus, tuned: sr.Tuned) -> None:
+    if values.method == "annealed_risk":
+        figure = plots.plot_annealing(tuned.history, error_name=plots.name_error(corpus))
+    else:
+        feature = values.plot_feature or max(tuned.weights, key=lambda n: abs(tuned.weights[n]))
+        figure = plots.plot_line_search(corpus, tuned.weights, feature)
+    plots.save(figure, values.plot)

@@ -19,6 +19,7 @@ from absl import flags
 
 from experiments.support import cli
 from semiring.files import InputError
+from semiring.formats.names import Format
 
 if TYPE_CHECKING:
     from semiring import Decoder, Divergence, Forest
@@ -27,7 +28,7 @@ _METHODS = "viterbi crunching mbr crunching_mbr lattice_mbr consensus variationa
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("forests", None, "The forests; - for standard input.", FLAGS, required=True)
-flags.DEFINE_string("format", None, "The forests' format. Default: told from the content.", FLAGS)
+flags.DEFINE_enum("format", None, list(map(str, Format)), "Default: told from the content.", FLAGS)
 flags.DEFINE_string("symbols", None, "The words for OpenFst's or Kaldi's integer labels.", FLAGS)
 flags.DEFINE_string("weights", None, "File of `name value` lines. Default: the file's own.", FLAGS)
 flags.DEFINE_bool("allow_unknown", False, "Ignore weights of features that no forest has.", FLAGS)
@@ -40,7 +41,9 @@ flags.DEFINE_integer(
 )
 flags.DEFINE_integer("max_edges", None, "Budget for splitting. Default: 20000.", 1, None, FLAGS)
 flags.DEFINE_bool("ids", False, "Start each line with the forest's id, or its index.", FLAGS)
-flags.DEFINE_string("references", None, "Each forest's references on a line, with tabs.", FLAGS)
+flags.DEFINE_multi_string(
+    "references", None, "Each forest's references on a line, with tabs. Repeat to add more.", FLAGS
+)
 flags.DEFINE_enum("metric", "bleu", ["bleu", "wer"], "What to report and to tune for.", FLAGS)
 flags.DEFINE_bool("tune", False, "First tune the scale and interpolation on --references.", FLAGS)
 flags.DEFINE_list("scales", None, "Those that --tune tries. Default: doubling from 0.25.", FLAGS)
@@ -70,7 +73,13 @@ def _decode() -> None:
     if FLAGS.scales and not FLAGS.tune:
         raise InputError("--scales is for --tune; to decode at one scale, use --scale")
     if FLAGS.save_settings:
-        inputs = FLAGS.forests, FLAGS.weights, FLAGS.references, FLAGS.symbols
+        inputs = (
+            FLAGS.forests,
+            FLAGS.weights,
+            FLAGS.symbols,
+            FLAGS.settings,
+            *(FLAGS.references or ()),
+        )
         cli.check_output("save_settings", FLAGS.save_settings, inputs)
     from semiring.decoding import fitting, variational
     from semiring.formats.references import read_references

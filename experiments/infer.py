@@ -2,7 +2,8 @@
 
     python -m experiments.infer --model=FILE.uai --evidence=FILE.uai.evid --method=bp
 
-log10 Z, and whether an approximation converged, go to standard error.
+log10 Z, and whether an approximation converged, go to standard error. If it did not, its
+last estimate is still printed, and the exit status is 1.
 """
 
 import contextlib
@@ -62,8 +63,11 @@ def _infer() -> None:
     if FLAGS.evidence is None and os.path.exists(f"{FLAGS.model}.evid"):
         _logger.info("using no evidence; to use %s.evid, name it with --evidence", FLAGS.model)
     with jax.enable_x64(), _ending_on_interrupt():
-        marginals = {"exact": _exact, "bp": _propagate, "gibbs": _sample}[FLAGS.method](graph)
+        run = {"exact": _exact, "bp": _propagate, "gibbs": _sample}[FLAGS.method]
+        marginals, failure = run(graph)
     print(format_marginals(graph, marginals))
+    if failure:
+        raise InputError(failure)
 
 
 @contextlib.contextmanager
@@ -77,7 +81,8 @@ def _ending_on_interrupt() -> Iterator[None]:
         yield
 
 
-def _exact(graph: Any) -> Any:
+def _exact(graph: Any) -> tuple[Any, str | None]:
+    """Each method gives its marginals, and why they cannot be trusted if it has not converged."""
     from semiring import graphical
 
     try:
@@ -87,10 +92,10 @@ def _exact(graph: Any) -> Any:
             f"{FLAGS.model}: {error}; use --method=bp or --method=gibbs, or a larger --max_edges"
         ) from None
     _logger.info("log10 Z = %.6f", _log10(posterior.log_partition))
-    return posterior.marginals
+    return posterior.marginals, None
 
 
-def _propagate(graph: Any) -> Any:
+def _propagate(graph: Any) -> tuple[Any, str | None]:
     from semiring import graphical
 
     if len(graph.factors) > _MANY_SHAPES:
@@ -101,17 +106,15 @@ def _propagate(graph: Any) -> Any:
     _logger.info("Bethe estimate of log10 Z = %.6f", _log10(beliefs.log_partition))
     if beliefs.converged:
         _logger.info("converged in %d iterations", beliefs.iterations)
-    else:
-        _logger.warning(
-            "warning: not converged after %d iterations (residual %.2g), so the marginals may be "
-            "far off; try a larger --damping or --max_iterations",
-            beliefs.iterations,
-            beliefs.residual,
-        )
-    return beliefs.marginals
+        return beliefs.marginals, None
+    return beliefs.marginals, (
+        f"belief propagation has not converged after {beliefs.iterations} iterations (residual "
+        f"{beliefs.residual:.2g}), so the marginals may be far off; try a larger --damping or "
+        "--max_iterations"
+    )
 
 
-def _sample(graph: Any) -> Any:
+def _sample(graph: Any) -> tuple[Any, str | None]:
     import jax
 
     from semiring import graphical
@@ -131,12 +134,12 @@ def _sample(graph: Any) -> Any:
         "%d of %d chains valid; largest R-hat %.3g, largest standard error %.2g",
         *(samples.valid.sum(), FLAGS.chains, samples.r_hat.max(), samples.standard_errors.max()),
     )
-    if not samples.converged:
-        _logger.warning(
-            "warning: not converged, so the marginals may be far off; try more --sweeps, or "
-            "another --method if zeros in the tables trap the chains"
-        )
-    return samples.marginals
+    if samples.converged:
+        return samples.marginals, None
+    return samples.marginals, (
+        "sampling has not converged, so the marginals may be far off; try more --sweeps, or "
+        "another --method if zeros in the tables trap the chains"
+    )
 
 
 def _log10(log_z: Any) -> float:

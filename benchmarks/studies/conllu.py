@@ -4,7 +4,8 @@ import itertools
 from typing import NamedTuple
 
 from semiring.files import InputError, PathLike, read_lines
-from semiring.formats.text import SHORT_LINE, is_index
+from semiring.formats.limits import SHORT_LINE
+from semiring.formats.text import is_index
 
 TAGS = (
     *("ADJ", "ADP", "ADV", "AUX", "CCONJ", "DET", "INTJ", "NOUN", "NUM"),

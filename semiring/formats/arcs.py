@@ -1,14 +1,16 @@
 """Converts between forests and the arcs and states that every lattice format lists."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from semiring.core.hypergraph import Hypergraph
 from semiring.files import InputError
-from semiring.forests.forest import Forest
+from semiring.forests.forest import Forest, feature_matrix
 from semiring.forests.targets import Names, Targets
 
 
@@ -27,12 +29,15 @@ def to_forest(
     *,
     scales: Mapping[str, float] | None = None,
     name: str = "",
+    named: Sequence[Mapping[str, float]] = (),
 ) -> Forest:
     """One edge for each arc, in order, but none for an arc with a value of -inf.
 
     States are renumbered in ascending order, so a huge id costs nothing; the root comes last.
+    `named` holds further features for each arc, or is empty.
     """
-    arcs = [arc for arc in arcs if -math.inf not in arc.values]
+    possible = [-math.inf not in arc.values for arc in arcs]
+    arcs = list(itertools.compress(arcs, possible))
     states = sorted({state for arc in arcs for state in arc[:2] if state is not None})
     nodes: dict[int | None, int] = {state: node for node, state in enumerate(states)}
     heads = np.array([nodes.get(arc.destination, len(states)) for arc in arcs], int)
@@ -45,9 +50,15 @@ def to_forest(
     kinds: dict[tuple[bool, str | None], int] = {}
     ids = [kinds.setdefault((arc.source is not None, arc.word), len(kinds)) for arc in arcs]
     templates = [(0,) * has_tail + (() if word is None else (word,)) for has_tail, word in kinds]
-    features = np.zeros((len(arcs), len(feature_names)))
-    for row, arc in zip(features, arcs, strict=True):
-        row[: len(arc.values)] = arc.values
+    values = np.array([value for arc in arcs for value in arc.values], float)
+    columns = np.array([column for arc in arcs for column in range(len(arc.values))], np.int32)
+    offsets = np.cumsum([0, *(len(arc.values) for arc in arcs)], dtype=np.int32)
+    features = scipy.sparse.csr_array((values, columns, offsets), (len(arcs), len(feature_names)))
+    features.eliminate_zeros()
+    if any(named):
+        more, more_names = feature_matrix(list(itertools.compress(named, possible)))
+        features = scipy.sparse.hstack([features, more], "csr")
+        feature_names = [*feature_names, *more_names]
     targets, labels = Targets.from_templates(templates, ids), (*map(str, states), "end")
     return Forest(graph, targets, features, Names(feature_names), scales, name, labels)
 

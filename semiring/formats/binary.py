@@ -23,7 +23,7 @@ from semiring.files import InputError, parse_json
 from semiring.forests.forest import Forest
 from semiring.forests.targets import Names, Targets
 from semiring.formats import limits
-from semiring.formats.text import MAX_SIZE
+from semiring.formats.growth import check_growth
 
 MAGIC = b"\x89FOREST\n"
 VERSION = 1
@@ -51,7 +51,7 @@ def write(forests: Iterable[Forest]) -> Iterator[bytes]:
             if value is not previous.get(key) and value != previous.get(key)
         }
         record = safetensors.numpy.save(_arrays(forest, changed))
-        _check_size(len(record))
+        limits.check_size(len(record), limits.RECORD, "one forest")
         yield _RECORD.pack(len(record), zlib.crc32(record)) + record
         previous = names
     yield _RECORD.pack(0, 0)
@@ -80,16 +80,11 @@ def _arrays(forest: Forest, names: dict[str, Names]) -> dict[str, np.ndarray]:
         "feature_value_ids": value_ids,
     }
     plain = json.dumps(text, ensure_ascii=False).encode()
-    _check_size(len(plain))
+    limits.check_size(len(plain), limits.NAMES, "the text of one forest")
     return {key: _narrow(np.asarray(array)) for key, array in integers.items()} | {
         "feature_values": values,
         "text": np.frombuffer(zlib.compress(plain), np.uint8),
     }
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_SIZE:
-        raise InputError(f"one forest passes the limit of {MAX_SIZE:,} bytes")
 
 
 def _narrow(array: np.ndarray) -> np.ndarray:
@@ -125,13 +120,13 @@ def read(stream: io.BufferedReader) -> Iterator[Forest]:
         while (header := _RECORD.unpack(take(_RECORD.size))) != (0, 0):
             start, (size, checksum) = position, header
             with _damage_at(start):
-                _check_size(size)
+                limits.check_size(size, limits.RECORD, "one forest")
             record = take(size)
             with _damage_at(start):
                 if zlib.crc32(record) != checksum:
                     raise ValueError("wrong checksum")
                 forest = _forest(safetensors.numpy.load(record), names)
-                limits.check_growth(forest)
+                check_growth(forest)
             yield forest
 
 
@@ -169,8 +164,8 @@ def _check_arrays(arrays: dict[str, np.ndarray]) -> None:
 
 
 def _text(packed: np.ndarray) -> dict[str, Any]:
-    plain = zlib.decompressobj().decompress(packed.tobytes(), MAX_SIZE + 1)
-    _check_size(len(plain))
+    plain = zlib.decompressobj().decompress(packed.tobytes(), limits.NAMES + 1)
+    limits.check_size(len(plain), limits.NAMES, "its text")
     text = parse_json(plain.decode())
     lists = [[text["name"]], *(text.get(key, []) for key in _LISTS)]
     if any(type(items) is not list or set(map(type, items)) - {str} for items in lists):

@@ -27,6 +27,7 @@ from semiring.formats.cdec_scanner import (
     RULES,
     TAIL,
 )
+from semiring.formats.growth import check_growth
 from semiring.formats.text import Lines, located
 
 _SLOT = re.compile(r"\[(?:[^\[\],]*,)?([1-9][0-9]{0,8})\]")
@@ -70,7 +71,7 @@ def read(lines: Lines) -> Iterator[Forest]:
             document, position = scanned
             with located(number):
                 forest = _forest(document)
-                limits.check_growth(forest)
+                check_growth(forest)
             yield forest
             number += text.count(b"\n", found.start(), position)
 
@@ -94,6 +95,9 @@ def _scan(text: bytes, start: int, number: int, may_continue: bool) -> tuple[_Do
         described = scanner.PROBLEMS[problem]
         maybe_deep = "JSON" in described and text[end : end + 1] in b"[{"
         raise fail(end, described + ", or passes the limit of 63 levels of nesting" * maybe_deep)
+    with located(number):
+        size = sum(last - first for key, _, first, last in spans if key > IN_EDGES)
+        limits.check_size(size, limits.NAMES, "the text of the rules and features")
     lists: dict[int, list[Any]] = {RULES: [], FEATURES: []}
     labels = {}
     for key, index, first, last in spans:
@@ -212,7 +216,10 @@ def _members(forest: Forest) -> Iterator[tuple[str, Any]]:
     host, features = forest.graph.host, forest.features
     templates, examples = np.unique(forest.targets.ids, return_index=True)
     rules = (np.searchsorted(templates, forest.targets.ids) + 1).tolist()
-    yield "rules", [x for edge in examples for x in (rules[edge], _rule(forest, edge))]
+    listed = [x for edge in examples for x in (rules[edge], _rule(forest, edge))]
+    size = len(_dump([listed, forest.feature_names, forest.node_labels]).encode())
+    limits.check_size(size, limits.NAMES, "the text of the rules and features")
+    yield "rules", listed
     yield "features", forest.feature_names
     numbers = np.argsort(host.order).tolist()
     tails, offsets = host.tails.tolist(), features.indptr.tolist()

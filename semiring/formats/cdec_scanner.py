@@ -89,7 +89,8 @@ def scan(
             listed = depth == record_depth and field != RULE
             wanted = _QUOTE if field == CAT else _ARRAY if listed else _ZERO
         numeric = byte == _MINUS or _ZERO <= byte <= _ZERO + 9
-        if wanted >= 0 and wanted != (_ZERO if numeric else byte):
+        nested = depth > 1 and RULES <= section <= FEATURES and byte in (_OBJECT, _ARRAY)
+        if nested or (wanted >= 0 and wanted != (_ZERO if numeric else byte)):
             return _WRONG_TYPE, start, counts, spans
 
         state, may_close = _AFTER_VALUE, True

@@ -18,42 +18,45 @@ from semiring.files import (
 from semiring.forests.forest import Forest
 from semiring.forests.targets import Names
 from semiring.formats import binary, cdec, fst, limits, nbest, plf, slf
-from semiring.formats.text import (
-    MAX_SIZE,
-    Allowance,
-    Lines,
-    in_file,
-    is_index,
-    is_number,
-    split_fields,
-)
+from semiring.formats.growth import check_growth
+from semiring.formats.names import Format
+from semiring.formats.text import Allowance, Lines, in_file, is_index, is_number, split_fields
 
-_READERS: dict[str, Callable[[Lines, fst.Symbols], Iterator[Forest]]] = {
-    "cdec": lambda lines, _: cdec.read(lines),
-    "plf": lambda lines, _: plf.read(lines),
-    "slf": lambda lines, _: slf.read(lines),
-    "nbest": lambda lines, _: nbest.read(lines),
-    "kaldi": fst.read_archive,
-    "openfst": fst.read,
-    "openfst_acceptor": lambda lines, symbols: fst.read(lines, symbols, acceptor=True),
-    "openfst_transducer": lambda lines, symbols: fst.read(lines, symbols, acceptor=False),
+# A reader also gets the format that was asked for, or None if it is to tell its dialects apart.
+_READERS: dict[Format, Callable[[Lines, fst.Symbols, Format | None], Iterator[Forest]]] = {
+    Format.CDEC: lambda lines, *_: cdec.read(lines),
+    Format.PLF: lambda lines, _, asked: plf.read(lines, moses=False if asked else None),
+    Format.MOSES_PLF: lambda lines, *_: plf.read(lines, moses=True),
+    Format.SLF: lambda lines, *_: slf.read(lines),
+    Format.NBEST: lambda lines, *_: nbest.read(lines),
+    Format.KALDI: lambda lines, symbols, _: fst.read_archive(lines, symbols),
+    Format.OPENFST: fst.read,
+    Format.OPENFST_ACCEPTOR: fst.read,
+    Format.OPENFST_TRANSDUCER: fst.read,
+    Format.K2: fst.read,
 }
-_TEXT_WRITERS = {"cdec": cdec.write, "plf": plf.write, "openfst": fst.write}
+_TEXT_WRITERS = {Format.CDEC: cdec.write, Format.PLF: plf.write, Format.OPENFST: fst.write}
 _SUFFIXES = {
-    ".forests": "binary",
-    ".json": "cdec",
-    ".jsonl": "cdec",
-    ".plf": "plf",
-    ".fst": "openfst",
-    ".txt": "openfst",
+    ".forests": Format.BINARY,
+    ".json": Format.CDEC,
+    ".jsonl": Format.CDEC,
+    ".plf": Format.PLF,
+    ".fst": Format.OPENFST,
+    ".txt": Format.OPENFST,
 }
 _OPENINGS = {
-    "cdec": re.compile(r'\s*\{\s*("|\}|$)'),
-    "plf": re.compile(r"\s*\(\s*([()]|$)"),
-    "nbest": re.compile(r"\s*\S+?\s*\|\|\|"),
-    "slf": re.compile(r"\s*\w+="),
+    Format.CDEC: re.compile(r'\s*\{\s*("|\}|$)'),
+    Format.PLF: re.compile(r"\s*\(\s*([()]|$)"),
+    Format.NBEST: re.compile(r"\s*\S+?\s*\|\|\|"),
+    Format.SLF: re.compile(r"\s*\w+="),
 }
-_OPENFST_BINARY = b"\xd6\xfd\xb2\x7e"
+_JSON_START = re.compile(rb"[\xef\xbb\xbf\xff\xfe\0\s]*\{")  # After any byte-order mark.
+_FOREIGN_BINARIES = {
+    b"\xd6\xfd\xb2\x7e": "OpenFst's and Kaldi's binary forms are not read; print them with "
+    "fstprint, or with lattice-copy ark:FILE ark,t:-",
+    b"\0serialization::archive": "cdec's binary forests are not read; have it print n-best lists "
+    "with --k_best, or export the forests as docs/formats.md shows",
+}
 _LOOKAHEAD = 1000
 _logger = logging.getLogger(__name__)
 
@@ -74,43 +77,44 @@ def read_forests(
       path: the file, or `-` for standard input.
       feature_names: the columns that every forest is to have, in order. Features that are not
         listed are dropped, with a logged warning. To keep them all, see `share_features`.
-      format: `binary`, `cdec`, `plf`, `slf`, `openfst`, `openfst_acceptor`, `openfst_transducer`,
-        `kaldi` or `nbest`. By default it is told from the content.
+      format: `binary`, `cdec`, `plf`, `moses_plf`, `slf`, `openfst`, `openfst_acceptor`,
+        `openfst_transducer`, `k2`, `kaldi` or `nbest`. By default it is told from the content,
+        and a file that could be read in two ways is refused.
       symbols: the words for the integer labels of OpenFst and Kaldi, or the file that lists them.
     """
-    if format not in (None, "binary", *_READERS):
-        raise InputError(f"unknown format {format!r}; choose from binary, {', '.join(_READERS)}")
+    if format not in (None, *Format):
+        raise InputError(f"unknown format {format!r}; choose from {', '.join(Format)}")
     table = fst.read_symbols(symbols) if isinstance(symbols, str | os.PathLike) else symbols
-    forests = _read(path, format, table)
+    forests = _read(path, Format(format) if format else None, table)
     return forests if feature_names is None else _on_index(forests, Names(feature_names), path)
 
 
-def _read(path: PathLike, format: str | None, symbols: fst.Symbols) -> Iterator[Forest]:
+def _read(path: PathLike, asked: Format | None, symbols: fst.Symbols) -> Iterator[Forest]:
     with in_file(name_of(path)), open_binary(path) as stream:
-        if format == "binary" or _is_binary(stream.peek(_LOOKAHEAD)[:_LOOKAHEAD], format):
+        start = stream.peek(_LOOKAHEAD)[:_LOOKAHEAD]
+        if asked is Format.BINARY or _is_binary(start, asked):
             yield from binary.read(stream)
             return
+        is_json = asked is Format.CDEC if asked else _JSON_START.match(start)
+        longest = limits.CHARACTERS if is_json else limits.LINE
         allowance = Allowance("one forest")
-        lines = allowance.numbered(decode_lines(stream, name_of(path), max_length=MAX_SIZE))
-        if not format:
-            format, lines = _detect(lines)
-        for forest in _READERS[format](lines, symbols):
+        lines = allowance.numbered(decode_lines(stream, name_of(path), max_length=longest))
+        format, lines = (asked, lines) if asked else _detect(lines)
+        for forest in _READERS[format](lines, symbols, asked):
             yield forest
             allowance.renew()
 
 
-def _is_binary(start: bytes, format: str | None) -> bool:
+def _is_binary(start: bytes, asked: Format | None) -> bool:
     if start.startswith(binary.MAGIC[:4]):
-        return not format
-    if _OPENFST_BINARY in start:
-        raise InputError(
-            "byte 0: OpenFst's and Kaldi's binary forms are not read; print them with fstprint, "
-            "or with lattice-copy ark:FILE ark,t:-"
-        )
+        return not asked
+    for magic, advice in _FOREIGN_BINARIES.items():
+        if magic in start:
+            raise InputError(f"byte 0: {advice}")
     return False
 
 
-def _detect(lines: Lines) -> tuple[str, Lines]:
+def _detect(lines: Lines) -> tuple[Format, Lines]:
     """Returns the format, and all of `lines` again."""
     seen: list[tuple[int, str]] = []
 
@@ -123,12 +127,12 @@ def _detect(lines: Lines) -> tuple[str, Lines]:
     return _format_of(look_ahead()), itertools.chain(seen, lines)
 
 
-def _format_of(filled: Lines) -> str:
+def _format_of(filled: Lines) -> Format:
     number, opening = next(filled, (0, "()"))  # Nothing, or only empty lattices, is PLF.
     if opening.startswith("#"):  # Only SLF has comments.
         uncommented = (line for _, line in filled if not line.startswith("#"))
-        if _OPENINGS["slf"].match(next(uncommented, "")):
-            return "slf"
+        if _OPENINGS[Format.SLF].match(next(uncommented, "")):
+            return Format.SLF
     else:
         for format, pattern in _OPENINGS.items():
             if pattern.match(opening):
@@ -136,14 +140,19 @@ def _format_of(filled: Lines) -> str:
         first = split_fields(opening)
         rest = [split_fields(line) for _, line in itertools.islice(filled, _LOOKAHEAD)]
         if _is_state_line(first):
-            # An utterance id may be a number, and so look like a final state.
-            costs = any(fst.KALDI_WEIGHT.fullmatch(fields[-1]) for fields in rest)
-            return "kaldi" if len(first) == 1 and costs else "openfst"
+            arcs = (fields for fields in (first, *rest) if len(fields) not in (1, 3))
+            costs = [fields[-1] for fields in arcs if fst.KALDI_WEIGHT.fullmatch(fields[-1])]
+            # An utterance id may be a number, and so look like a final state. Without an id, the
+            # costs must show that theirs is no decimal comma.
+            is_kaldi = (
+                costs if len(first) == 1 else not all(map(fst.DECIMAL_COMMA.fullmatch, costs))
+            )
+            return Format.KALDI if is_kaldi else Format.OPENFST
         if len(first) <= 2 and any(map(_is_state_line, rest)):
-            return "kaldi"
+            return Format.KALDI
     raise InputError(
         f"line {number}: {opening[:40]!r} starts no known format; if it is a title or a comment, "
-        "remove it. These are read: cdec's JSON, PLF, HTK SLF, OpenFst and Kaldi text, Moses "
+        "remove it. These are read: cdec's JSON, PLF, HTK SLF, OpenFst, k2 and Kaldi text, "
         "n-best lists, and the binary form of write_forests"
     )
 
@@ -181,14 +190,29 @@ def write_forests(
     """
     suffix = Path(re.sub(r"\.(gz|xz)$", "", os.fspath(path))).suffix.lower()
     format = format or _SUFFIXES.get(suffix)
-    if format not in ("binary", *_TEXT_WRITERS):
+    if format not in (Format.BINARY, *_TEXT_WRITERS):
         raise InputError(
             f"cannot tell how to write {path}: pass format='binary', 'cdec', 'plf' or 'openfst', "
             f"or end the name with one of {', '.join(_SUFFIXES)}"
         )
-    forests = limits.checked([forests] if isinstance(forests, Forest) else forests)
+    forests = map(_readable, [forests] if isinstance(forests, Forest) else forests)
     with write_atomically(path) as stream:
-        if format in _TEXT_WRITERS:
-            stream.writelines(f"{line}\n".encode() for line in _TEXT_WRITERS[format](forests))
-        else:
+        if format == Format.BINARY:
             stream.writelines(binary.write(forests))
+            return
+        longest = limits.CHARACTERS if format == Format.CDEC else limits.LINE
+        for line in _TEXT_WRITERS[Format(format)](forests):
+            if len(line) > longest:
+                raise InputError(
+                    f"a line of {path} would pass the limit of {longest:,} characters; use the "
+                    "binary format"
+                )
+            stream.write(f"{line}\n".encode())
+
+
+def _readable(forest: Forest) -> Forest:
+    """Keeps a writer from making a file that could not be read."""
+    graph = forest.graph
+    limits.check_shape(graph.num_edges, graph.tails.shape[1], graph.num_nodes)
+    check_growth(forest)
+    return forest

@@ -1,4 +1,4 @@
-"""N-best lists as Moses writes them, with the variants of cdec and Joshua."""
+"""N-best lists as Moses writes them, with the variants of cdec, Joshua and Marian."""
 
 import itertools
 import math
@@ -12,9 +12,21 @@ from semiring.core.hypergraph import Hypergraph
 from semiring.files import InputError
 from semiring.forests.forest import Forest, feature_matrix
 from semiring.forests.targets import Targets
-from semiring.formats.text import Lines, is_number, located, parse_index, parse_score, split_fields
+from semiring.formats.text import (
+    NUMBER,
+    Lines,
+    is_number,
+    located,
+    parse_index,
+    parse_score,
+    split_fields,
+)
 
 _BAR = re.compile(r"(?<![^ \t])\|\|\|(?![^ \t])")
+# What Marian puts before the features: hard or soft alignments, and word scores.
+_ASIDE = re.compile(r"[-+0-9.,e\s]*+|\s*WordScores=.*")
+# cdec's separator follows a value. Elsewhere a semicolon is part of a name.
+_SEMICOLON = re.compile(rf"(?<![^\s=;])((?>{NUMBER}))\s*+;[\s;]*+")
 _TOTAL = "total"
 _MAX_SKIPPED = 100_000
 
@@ -29,16 +41,16 @@ class _Hypothesis(NamedTuple):
 def read(lines: Lines) -> Iterator[Forest]:
     """One forest a sentence, with one edge a hypothesis. A skipped id gives an empty forest."""
     hypotheses = (_parse(line, number) for number, line in lines if line.strip())
-    previous, num_skipped = None, 0
+    previous, num_skipped = -1, 0
     for sentence, group in itertools.groupby(hypotheses, lambda hypothesis: hypothesis.sentence):
         rows = list(group)
-        skipped = range(sentence if previous is None else previous + 1, sentence)
+        skipped = range(previous + 1, sentence)
         num_skipped += len(skipped)
         if skipped.start > sentence or num_skipped > _MAX_SKIPPED:
+            place = f"follows sentence {previous}" if previous >= 0 else "comes first"
             raise InputError(
-                f"line {rows[0].line}: sentence {sentence} follows sentence {previous}; ids must "
-                f"rise, and skip at most {_MAX_SKIPPED:,} in all (to merge lists, use "
-                "sort -s -n -k1,1)"
+                f"line {rows[0].line}: sentence {sentence} {place}; ids must rise from 0, and "
+                f"skip at most {_MAX_SKIPPED:,} in all (to merge lists, use sort -s -n -k1,1)"
             )
         possible = [row for row in rows if row.features[_TOTAL] > -math.inf] or rows
         features, names = feature_matrix([row.features for row in possible])
@@ -54,15 +66,20 @@ def read(lines: Lines) -> Iterator[Forest]:
 def _parse(line: str, number: int) -> _Hypothesis:
     # Bars with spaces round them come first, since a word may hold bars too.
     spaced = _BAR.split(line)
-    fields = [split_fields(field) for field in (spaced if len(spaced) > 3 else line.split("|||"))]
-    if len(fields) < 4 or len(fields[0]) != 1 or len(fields[3]) != 1:
+    fields = spaced if len(spaced) > 3 else line.split("|||")
+    # Moses puts further fields after the total, and Marian puts them before the features.
+    place = next((i for i in range(3, len(fields)) if is_number(fields[i].strip(" \t"))), 3)
+    if place >= len(fields) or not all(map(_ASIDE.fullmatch, fields[2 : place - 1])):
         raise InputError(f"line {number}: expected id ||| words ||| features ||| total score")
-    sentence = parse_index(fields[0][0], number, "the sentence id")
-    features = _features(fields[2], number)
+    sentence = parse_index(fields[0].strip(" \t"), number, "the sentence id")
+    total = parse_score(fields[place].strip(" \t"), number)
+    listed = fields[place - 1]
+    features = _features(
+        split_fields(_SEMICOLON.sub(r"\1 ", listed) if ";" in listed else listed), number
+    )
     if _TOTAL in features:
         raise InputError(f"line {number}: the name {_TOTAL!r} is kept for the last field's score")
-    features[_TOTAL] = parse_score(fields[3][0], number)
-    return _Hypothesis(number, sentence, fields[1], features)
+    return _Hypothesis(number, sentence, split_fields(fields[1]), features | {_TOTAL: total})
 
 
 def _features(tokens: list[str], number: int) -> dict[str, float]:

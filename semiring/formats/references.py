@@ -1,90 +1,163 @@
 """References files, which have one sentence's references on each line, separated by tabs."""
 
 import logging
+import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from semiring.files import InputError, PathLike, name_of, read_lines, write_atomically
-from semiring.formats.text import SHORT_LINE, Allowance, in_file, split_fields
+from semiring.files import InputError, PathLike, name_of, write_atomically
+from semiring.formats.text import MARKERS, in_file, short_lines, split_fields
 
 _Group = list[list[str]]
+_Numbered = list[tuple[int, _Group]]  # Each sentence's line and references.
 
 _logger = logging.getLogger(__name__)
 _OTHER_SPACE = re.compile(r"[^\S ]")
 _LOOSE_ACCENT = re.compile("(?<=[A-Za-z])[\u0300-\u036f]")
 _ENTITY = re.compile(r"&#?\w+;")
 _SEPARATORS = {";": re.compile(";"), "|||": re.compile(r"\|\|\|"), ",": re.compile(r",[^ \d]")}
-_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_FINAL_ID = re.compile(r"\(([^\s()][^()]*+)\)\s*$")
+_LIKE_AN_ID = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z_-])\S+")
 
 
 def read_references(
-    path: PathLike, *, names: Sequence[str] | None = None, allow_empty: bool = False
+    path: PathLike | Sequence[PathLike],
+    *,
+    names: Sequence[str] | None = None,
+    allow_empty: bool = False,
 ) -> list[list[list[str]]]:
     """Reads each sentence's references, each a list of the words between spaces.
 
     A line has one sentence's references, with tabs between them; empty cells are skipped.
 
     Args:
-      path: the file.
+      path: the file; or several, each with a line for each sentence, whose references add up.
       names: each forest's `name`, even if it is empty. There must then be a line for each. If the
-        lines start with these names, as in Kaldi's `text`, they are matched by name, in any order.
+        lines start with these names, as in Kaldi's `text`, or end with them in brackets, as in
+        sclite's `trn`, they are matched by name, in any order.
       allow_empty: read a blank line as one reference of no words, rather than as a mistake.
     """
-    lines, path = read_lines(path, max_length=SHORT_LINE), name_of(path)
+    paths = [path] if isinstance(path, str | os.PathLike) else list(path)
+    if not paths:
+        raise InputError("there must be at least one file of references")
+    files = [_read(each, names or ()) for each in paths]
+    # Blank lines at the end are an editor's, unless they are needed to make up the count.
+    filled = [max((i for i, (_, group) in enumerate(f, 1) if group), default=0) for f in files]
+    size = max(filled)
+    if names is not None:
+        size = len(names)
+    elif allow_empty:
+        size = max(size, min(map(len, files)))
+    for each, numbered, least in zip(paths, files, filled, strict=True):
+        if len(numbered) < size or least > size:
+            found = max(least, min(len(numbered), size))
+            others = f"{name_of(paths[filled.index(size)])} has" if names is None else "there are"
+            advice = "a blank line of PLF is a forest" if names and found < size else "no header"
+            raise InputError(
+                f"{name_of(each)} has references for {found:,} sentences, but {others} {size:,}"
+                f"{' forests' * (names is not None)}. It needs one line for each, with tabs "
+                f"between its references, and {advice}"
+            )
+    merged = [[words for f in files for words in f[index][1]] for index in range(size)]
+    if not allow_empty and [] in merged:
+        raise InputError(
+            f"{name_of(paths[0])}, line {files[0][merged.index([])][0]}: the reference is empty. "
+            "Fill it in, or remove the line, along with its forest if it has one"
+        )
+    return [group or [[]] for group in merged]
+
+
+def _read(source: PathLike, names: Sequence[str]) -> _Numbered:
+    path = name_of(source)
     with in_file(path):
-        rows = [line.split("\t") for _, line in Allowance("the file").numbered(lines)]
+        rows = [line.split("\t") for _, line in short_lines(source)]
         if _is_spreadsheet(rows):
             _logger.info("%s: quotation marks enclose cells, as in a spreadsheet's export", path)
             rows = [[c[1:-1].replace('""', '"') if '"' in c else c for c in row] for row in rows]
-        groups = [[split_fields(cell) for cell in row if cell.strip()] for row in rows]
-        _warn_of_separators(path, [row for row, group in zip(rows, groups, strict=True) if group])
         _warn_of_characters(path, rows)
-        if names and _start_with(names, groups):
+        if (transcripts := _as_trn(rows, names, path)) is not None:
+            return transcripts
+        groups = [_group(row) for row in rows]
+        _warn_of_separators(path, [row for row, group in zip(rows, groups, strict=True) if group])
+        numbered = list(enumerate(groups, 1))
+        if _are_most(names, {group[0][0] for group in groups if group}):
             _logger.info("%s: the lines start with the forests' ids, and are matched by them", path)
-            numbered = _by_name(groups, names, path)
-        else:
-            # Blank lines at the end are an editor's, unless they are needed to make up the count.
-            needed = len(names) if names else len(groups) if allow_empty else 0
-            while len(groups) > needed and not groups[-1]:
-                groups.pop()
-            numbered = list(enumerate(groups, 1))
-        for number, group in numbered:
-            if not group and not allow_empty:
-                raise InputError(
-                    f"line {number}: the reference is empty. Fill it in, or remove the line, "
-                    "along with its forest if it has one"
-                )
-    if names is not None and len(numbered) != len(names):
-        advice = "a blank line of PLF is a forest" if len(numbered) < len(names) else "no header"
-        raise InputError(
-            f"{path} has references for {len(numbered):,} sentences, but there are {len(names):,} "
-            f"forests. It needs one line for each, with tabs between its references, and {advice}"
-        )
-    return [group or [[]] for _, group in numbered]
+            entries = [
+                (group[0][0], n, [group[0][1:], *group[1:]]) for n, group in numbered if group
+            ]
+            numbered = _by_name(entries, names, path)
+    for number, group in numbered:
+        if group and group[0][0] in MARKERS:
+            _logger.warning(
+                "%s, line %d: %s is read as a word, but SLF lattices are read without it",
+                path, number, group[0][0],
+            )  # fmt: skip
+            break
+    return numbered
 
 
-def _start_with(names: Sequence[str], groups: list[_Group]) -> bool:
-    """Whether most of the names start a line. A lone number could as well be a word."""
-    found = set(names) & {group[0][0] for group in groups if group}
+def _group(cells: list[str]) -> _Group:
+    return [split_fields(cell) for cell in cells if cell.strip()]
+
+
+def _are_most(names: Sequence[str], ids: set[str]) -> bool:
+    """Whether most of the names are among the ids. A lone number could as well be a word."""
+    found = set(names) & ids
     return 2 * len(found) > len(set(names)) and (len(found) > 1 or not names[0].isdigit())
 
 
-def _by_name(groups: list[_Group], names: Sequence[str], path: str) -> list[tuple[int, _Group]]:
+def _as_trn(rows: list[list[str]], names: Sequence[str], path: str) -> _Numbered | None:
+    """The references, if the lines are sclite's: words, and then an id in brackets."""
+    lines = {number: "\t".join(row).strip() for number, row in enumerate(rows, 1)}
+    ends = {n: _FINAL_ID.search(x) for n, x in lines.items() if x and not x.startswith(";;")}
+    ids = {end[1] for end in ends.values() if end}
+    # A recogniser often names a lattice after its sound file, and sclite ignores an id's case.
+    spellings = {each.lower(): each for each in ids}
+    keys = [
+        name
+        if name in ids
+        else spellings.get(name.lower(), spellings.get(Path(name).stem.lower(), name))
+        for name in names
+    ]
+    all_like_ids = len(ids) == len(ends) and all(map(_LIKE_AN_ID.fullmatch, ids))
+    if not ids or not (_are_most(keys, ids) or all_like_ids or ".trn" in Path(path).suffixes):
+        return None
+    entries = []
+    for number, end in ends.items():
+        if not end:
+            raise InputError(f"line {number}: other lines end with an id in brackets, but not this")
+        group = _group(lines[number][: end.start()].split("\t"))
+        if any("/" in words and "{" in words for words in group):
+            raise InputError(
+                f"line {number}: sclite's {{ a / b }} is not read; write each version as a whole "
+                "reference, with tabs between them"
+            )
+        group = [[word for word in words if word not in MARKERS] for words in group]
+        entries.append((end[1], number, [words for words in group if words]))
+    # The forests of an n-best list are named by their places, and those of PLF not at all.
+    unnamed = all(name in ("", str(index)) for index, name in enumerate(names))
+    if unnamed and not (names and set(keys) <= ids):
+        _logger.info("%s: the ids that end the lines are left out, and lines go by order", path)
+        return [(number, group) for _, number, group in entries]
+    _logger.info("%s: the lines end with the forests' ids, and are matched by them", path)
+    return _by_name(entries, keys, path)
+
+
+def _by_name(entries: list[tuple[str, int, _Group]], names: Sequence[str], path: str) -> _Numbered:
     """Each name's line number and references. A recogniser may leave some utterances out."""
     named: dict[str, tuple[int, _Group]] = {}
-    for number, group in enumerate(groups, 1):
-        if group:
-            (name, *first), *others = group
-            if name in named:
-                raise InputError(
-                    f"line {number}: {name!r} already has a line; put its references on one, "
-                    "with tabs between them"
-                )
-            named[name] = number, [first, *others] if first else others
+    for name, number, group in entries:
+        if name in named:
+            raise InputError(
+                f"line {number}: {name!r} already has a line; put its references on one, "
+                "with tabs between them"
+            )
+        named[name] = number, [words for words in group if words]
     for name in names:
         if name not in named:
-            raise InputError(f"{path}: the lines start with ids, but none starts with {name!r}")
+            raise InputError(f"{path}: the lines have ids, but none has the forest's, {name!r}")
     if spare := len(named.keys() - set(names)):
         _logger.warning("%s: %d of the lines are for no forest, and are left out", path, spare)
     return [named[name] for name in names]

@@ -9,11 +9,11 @@ from semiring.files import InputError
 from semiring.forests.forest import Forest
 from semiring.formats import arcs as lattices
 from semiring.formats.arcs import Arc
-from semiring.formats.text import Lines, located, parse_index, parse_score
+from semiring.formats.text import MARKERS, Lines, located, parse_index, parse_score
 
 # A value is in double quotes, in single quotes, or bare; a bare word may start with an apostrophe.
 _FIELD = re.compile(
-    r"""[ \t]*(\w+)=(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\=]|\\.)+)'|((?:[^ \t\\]|\\.|\\$)*))"""
+    r"""[ \t]*(\w+)=(?:"((?:[^"\\]|\\.)*+)"|'((?:[^'\\=]|\\.)++)'|((?:[^ \t\\]|\\.|\\$)*+))"""
     r"(?:[ \t]+|$)"
 )
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
@@ -36,6 +36,11 @@ _FEATURES = {
     "pronunciation": ("r", "prscale", 1.0),
     "ngram": ("n", "ngscale", 0.0),
 }
+# SRILM's further scores, which are features only of the lattices that have them.
+_EXTRA_FEATURES = {"duration": ("ds", "duscale", 0.0)} | {
+    f"x{index}": (f"x{index}", f"x{index}scale", 0.0) for index in range(1, 10)
+}
+_NULL = ("", "!NULL")
 
 
 @dataclasses.dataclass
@@ -81,7 +86,7 @@ def read(lines: Lines) -> Iterator[Forest]:
 
 def _fields(line: str, number: int) -> dict[str, str]:
     fields, position = {}, 0
-    while position < len(line):
+    while position < len(line) and line[position] != "#":
         field = _FIELD.match(line, position)
         if not field:
             raise InputError(
@@ -118,7 +123,8 @@ def _forest(
     if not {"N", "L"} <= header.keys():
         raise InputError(f"line {last}: the lattice that ends here has no N= and L= in its header")
     num_nodes, num_links = header["N"].index("N"), header["L"].index("L")
-    words = {node.index("I"): node.fields.get("W") for node in nodes}
+    by_id = {node.index("I"): node for node in nodes}
+    words = {index: node.fields.get("W", "") for index, node in by_id.items()}
     distinct_links = len({link.index("J") for link in links})
     # Node lines are optional.
     if {len(links), distinct_links} != {num_links} or (nodes and len(words) != num_nodes):
@@ -127,25 +133,30 @@ def _forest(
             f"are {len(words)} and {len(links)}; the file is cut short, or repeats an id"
         )
     name = header["U"].fields["U"] if "U" in header else ""
-    names = [*_FEATURES, "word_count"]
+    keys = set().union(*(record.fields for record in (*nodes, *links)))
+    extras = {feature: row for feature, row in _EXTRA_FEATURES.items() if row[0] in keys}
+    features, names = _FEATURES | extras, [*_FEATURES, "word_count", *extras]
     base = setting("base", math.e)
     if base < 0 or base == 1:
         raise InputError(f"line {header['base'].line}: base={base:g} is no base of logarithms")
-    scales = {feature: setting(key, default) for feature, (_, key, default) in _FEATURES.items()}
+    scales = {feature: setting(key, default) for feature, (_, key, default) in features.items()}
     scales["word_count"] = setting("wdpenalty", 0.0) * (math.log(base) if base else 1.0)
     if not links and num_nodes <= 1 and not any(map(_word, words.values())):
         return dataclasses.replace(Forest.empty(names, name=name), scales=scales)
 
-    # The words of a backward lattice lie on the nodes where their links start.
+    # The words and scores of a backward lattice lie on the nodes where their links start.
     backward = "dir" in header and header["dir"].fields["dir"].startswith("b")
     arcs = []
     for link in links:
         ends = link.index("S"), link.index("E")
         if max(ends) >= num_nodes or (nodes and not words.keys() >= set(ends)):
             raise InputError(f"line {link.line}: the link joins a node that does not exist")
-        word = _word(link.fields.get("W", words.get(ends[not backward])))
-        values = [_log(link, key, base) for key, _, _ in _FEATURES.values()]
-        arcs.append(Arc(*ends, word, [*values, float(word is not None)]))
+        # What a link does not say, its node may.
+        records = link, by_id.get(ends[not backward], link)
+        label = next((x for each in records if (x := each.fields.get("W", "")) not in _NULL), "")
+        values = [_log(records, key, base, scales[name]) for name, (key, *_) in features.items()]
+        values.insert(len(_FEATURES), float(bool(label)))  # HTK penalises a marker too.
+        arcs.append(Arc(*ends, _word(label), values))
     sources = {arc.source for arc in arcs} or set(words)
     destinations = {arc.destination for arc in arcs} or set(words)
     start = _terminal(header, "start", sources - destinations if arcs else sources, last)
@@ -159,19 +170,20 @@ def _forest(
 
 
 def _word(text: str | None) -> str | None:
-    return None if text in ("", "!NULL") else text
+    return None if text in _NULL or text in MARKERS else text
 
 
-def _log(link: _Record, key: str, base: float) -> float:
-    """A link's score as a natural logarithm. With base 0 the file holds plain probabilities."""
-    if key not in link.fields:
+def _log(records: tuple[_Record, _Record], key: str, base: float, scale: float) -> float:
+    """A link's score, or else its node's, as a natural logarithm. Base 0 means probabilities."""
+    record = records[key not in records[0].fields]
+    if key not in record.fields:
         return 0.0
-    value = parse_score(link.fields[key], link.line)
-    if base:
-        return value * math.log(base)
-    if value < 0:
-        raise InputError(f"line {link.line}: with base=0, {key}= must not be negative")
-    return math.log(value) if value else -math.inf
+    value = parse_score(record.fields[key], record.line)
+    if not base and value < 0:
+        raise InputError(f"line {record.line}: with base=0, {key}= must not be negative")
+    if value == (-math.inf if base else 0):
+        return -math.inf if scale else 0.0  # A score that does not count forbids nothing.
+    return value * math.log(base) if base else math.log(value)
 
 
 def _terminal(header: dict[str, _Record], key: str, candidates: set[int | None], last: int) -> int:

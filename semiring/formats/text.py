@@ -5,14 +5,13 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 
-from semiring.files import InputError
+from semiring.files import InputError, PathLike, read_lines
+from semiring.formats import limits
 
 Lines = Iterator[tuple[int, str]]
 
-MAX_SIZE = 2**30  # The characters or bytes of one forest, which may all be on one line.
-MAX_LINES = 5_000_000
-SHORT_LINE = 2**20  # The limit on lines that people type: weights, references and symbols.
-
+# What speech recognisers put round a sentence.
+MARKERS = frozenset({"<s>", "</s>", "!SENT_START", "!SENT_END", "!ENTER", "!EXIT"})
 NUMBER = r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:inf(?:inity)?))"
 _NUMBER = re.compile(NUMBER)
 _FIELD = re.compile(r"[^ \t]+")
@@ -21,20 +20,36 @@ _FIELD = re.compile(r"[^ \t]+")
 class Allowance:
     """Limits the text that a reader can gather before it is done with `what`."""
 
-    def __init__(self, what: str) -> None:
+    def __init__(self, what: str, lines: int | None = None, characters: int | None = None) -> None:
         self._what = what
+        self._most = lines or limits.LINES, characters or limits.CHARACTERS
         self.renew()
 
     def renew(self) -> None:
-        self._lines, self._characters = MAX_LINES, MAX_SIZE
+        self._lines, self._characters = self._most
 
-    def numbered(self, lines: Iterable[str]) -> Lines:
+    def numbered(self, lines: Iterable[str], comments: tuple[str, ...] = ("#",)) -> Lines:
+        """Blank lines and comments give nothing, so they have a lower limit of their own."""
+        idle = 0
         for number, line in enumerate(lines, 1):
             self._lines, self._characters = self._lines - 1, self._characters - len(line)
             if self._lines < 0 or self._characters < 0:
-                limit = f"{MAX_LINES:,} lines" if self._lines < 0 else f"{MAX_SIZE:,} characters"
+                most, size = self._most
+                limit = f"{most:,} lines" if self._lines < 0 else f"{size:,} characters"
                 raise InputError(f"line {number}: {self._what} passes the limit of {limit}")
+            text = line.lstrip()
+            idle += 1 if not text or text.startswith(comments) else -limits.IDLE_FOR_A_LINE
+            if idle > limits.IDLE_LINES:
+                raise InputError(
+                    f"line {number}: blank lines and comments pass the limit of "
+                    f"{limits.IDLE_LINES:,}; is this the right file?"
+                )
             yield number, line
+
+
+def short_lines(path: PathLike, *most: int) -> Lines:
+    """The lines of a file that is held whole: weights, references or symbols."""
+    return Allowance("the file", *most).numbered(read_lines(path, max_length=limits.SHORT_LINE))
 
 
 @contextlib.contextmanager

@@ -12,13 +12,15 @@ from typing import Any, NoReturn
 import numpy as np
 
 from semiring.files import InputError, PathLike, name_of, read_lines
-from semiring.formats.text import in_file, is_number, parse_index
+from semiring.formats.text import Allowance, in_file, is_number, parse_index
 from semiring.graphical.factor_graph import FactorGraph
 
 MAX_STATES = 10_000_000  # The variables times the largest cardinality, and also the factors.
 MAX_ENTRIES = 100_000_000  # Of all the tables together.
 MAX_ARITY = 30
 _LONGEST_FIELD = 1000
+_MAX_LINES, _MAX_CHARACTERS = 2 * MAX_ENTRIES, 2**31
+_ROUNDING = 0.011  # How far from 1 a distribution may sum, as 0.33 0.33 0.33 does.
 _FIELD = re.compile(r"\S+")
 _COMMENT = re.compile(r"\s*c(\s|$)")
 _logger = logging.getLogger(__name__)
@@ -28,6 +30,7 @@ def read_uai(path: PathLike, evidence: PathLike | None = None) -> FactorGraph:
     """Reads a UAI model, MARKOV or BAYES, and observes an evidence file if one is given.
 
     Tables hold plain weights, with the last variable fastest; the graph has their logarithms.
+    Those of a BAYES model must sum to 1 over that variable.
     Evidence is a count and then variable-state pairs, perhaps after a sample count of 1.
     """
     with in_file(name_of(path)):
@@ -58,9 +61,10 @@ class _Tokens:
 
     def __init__(self, path: PathLike) -> None:
         self.line = 1
+        allowance = Allowance("the file", _MAX_LINES, _MAX_CHARACTERS)
         self._fields: Iterator[tuple[int, str]] = (
             (number, field[0])
-            for number, line in enumerate(read_lines(path), 1)
+            for number, line in allowance.numbered(read_lines(path), ("#", "c"))
             if not _COMMENT.match(line)
             for field in _FIELD.finditer(line.partition("#")[0])
         )
@@ -130,8 +134,30 @@ def _model(tokens: _Tokens) -> FactorGraph:
             tokens.fail(f"{what} has size {length}, but its variables need {math.prod(shape)}")
         weights = map(tokens.log_weight, itertools.repeat(f"an entry in {what}", length))
         tables.append((scope, np.fromiter(weights, float).reshape(shape)))
+        if kind.upper() == "BAYES" and (problem := _not_conditional(tables[-1][1])):
+            tokens.fail(f"{what} {problem}")
     tokens.finish(f"the last of {len(scopes)} tables")
     return FactorGraph.from_tables(counts, tables)
+
+
+def _not_conditional(table: np.ndarray) -> str:
+    """Why the log weights are no distribution over their last variable; or nothing."""
+    with np.errstate(over="ignore"):
+        weights = np.exp(np.atleast_1d(table))
+        sums = weights.sum(axis=-1).ravel()
+        miss_if_slowest = np.abs(weights.reshape(weights.shape[-1], -1).sum(axis=0) - 1).max()
+    worst = sums[np.abs(sums - 1).argmax()]
+    if abs(worst - 1) > max(10 * miss_if_slowest, 1e-4) and miss_if_slowest <= _ROUNDING:
+        return (
+            f"sums to {worst:.6g} over its last variable, not 1. It lists that variable slowest, "
+            "as pgmpy does, but UAI has it fastest: transpose the table"
+        )
+    if abs(worst - 1) > _ROUNDING:
+        return (
+            f"sums to {worst:.6g} over its last variable, but in a BAYES model it must sum to 1. "
+            "List the child last and fastest; for other weights, start the file with MARKOV"
+        )
+    return ""
 
 
 def _evidence(tokens: _Tokens, cardinalities: np.ndarray) -> dict[int, int]:

@@ -105,6 +105,14 @@ def test_tuned_settings_are_saved_and_give_the_same_output_in_workers(monkeypatc
     assert capsys.readouterr() == (GREEN * 5, "")
 
 
+def test_repeated_references_add_up(tmp_path, caplog):
+    (tmp_path / "first.txt").write_text("it is red now\n\n\nnever\n")
+    decode.main(
+        ["--forests=in.plf", "--metric=wer", "--references=first.txt", "--references=green.txt"]
+    )
+    assert "WER: 0.00" in caplog.text
+
+
 def test_the_divergence_is_in_bits_per_word(tmp_path, capsys):
     (tmp_path / "one.plf").write_text(lattice(("red", 0.5), ("green", 0.5)))
     decode.main(["--forests=one.plf", "--divergence"])
@@ -129,6 +137,8 @@ def test_the_divergence_is_in_bits_per_word(tmp_path, capsys):
         ("--method=variational --interpolation=2gram,2gram=3", "a term twice"),
         ("--settings=mbr.json --method=consensus", "is for --method=mbr"),
         ("--save_settings=./in.plf", "would overwrite in.plf"),
+        ("--settings=mbr.json --save_settings=mbr.json", "would overwrite mbr.json"),
+        ("--references=green.txt --references=short.txt --save_settings=green.txt", "overwrite"),
         ("--save_settings=nowhere/d.json", "a folder that exists"),
     ],
 )

@@ -1,10 +1,13 @@
 """A damaged or hostile file is read soundly, or refused with its name; never a crash or a hang."""
 
+import gzip
 import json
 import math
 import random
 import re
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
@@ -13,7 +16,7 @@ import safetensors.numpy
 
 import semiring as sr
 from semiring.files import InputError
-from semiring.formats import binary, text
+from semiring.formats import binary, limits
 from semiring.formats.fst import read_symbols
 from tests.semiring.formats.test_reading import CDEC, SAMPLES
 
@@ -133,7 +136,7 @@ def test_false_sizes_in_a_binary_file(tmp_path, arrays, change, message):
 
 
 def test_the_text_of_a_binary_file_is_unpacked_only_up_to_the_limit(tmp_path, arrays, monkeypatch):
-    monkeypatch.setattr(binary, "MAX_SIZE", 10_000)
+    monkeypatch.setattr(limits, "NAMES", 10_000)
     bomb = np.frombuffer(zlib.compress(b" " * 10**6), np.uint8)
     (tmp_path / "file").write_bytes(with_checksum(arrays | {"text": bomb}))
     with pytest.raises(InputError, match="passes the limit of 10,000 bytes"):
@@ -161,8 +164,8 @@ PAST_A_LIMIT = {
 
 @pytest.fixture
 def _small_allowance(monkeypatch):
-    monkeypatch.setattr(text, "MAX_LINES", 30)
-    monkeypatch.setattr(text, "MAX_SIZE", 9000)
+    monkeypatch.setattr(limits, "LINES", 30)
+    monkeypatch.setattr(limits, "CHARACTERS", 9000)
 
 
 @pytest.mark.usefixtures("_small_allowance")
@@ -179,6 +182,65 @@ def test_the_limits_are_on_one_forest_and_not_on_its_file(tmp_path):
     assert [sr.count(forest.graph) for forest in sr.read_forests(tmp_path / "file")] == [1] * 40
 
 
-def test_what_could_not_be_read_is_not_written(tmp_path):
+CAPPED = """
+import resource, sys
+import semiring as sr
+from semiring.formats.fst import read_symbols
+
+def read_forests(path, read=sr.read_forests):
+    return list(read(path))
+
+readers = [read_forests, read_symbols, sr.read_weights, sr.read_references, sr.read_uai]
+in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (in_use + 700 * 2**20,) * 2)
+for name, path in zip(sys.argv[1::2], sys.argv[2::2]):
+    try:
+        {reader.__name__: reader for reader in readers}[name](path)
+    except sr.InputError as error:
+        print(error)
+"""
+BLANK = "blank lines and comments pass the limit of 100,000"
+BOMBS = [
+    ("read_forests", '{"rules":[', "0,", "limit of 268,435,456 characters"),
+    ("read_forests", "[", "0,", "limit of 16,777,216 characters"),
+    ("read_forests", "((", "('a',-1,1),", "limit of 16,777,216 characters"),
+    ("read_forests", "", "\n", BLANK),
+    ("read_forests", "N=2 L=1\n", "#\n", BLANK),
+    ("read_weights", "lm 1\n", "\n", BLANK),
+    ("read_weights", "", "lm ", "limit of 1,048,576 characters"),
+    ("read_symbols", "", " \n", BLANK),
+    ("read_references", "a\n", "\n", BLANK),
+    ("read_uai", "MARKOV\n", "c\n", BLANK),
+]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps the address space")
+def test_archives_of_a_gigabyte_are_refused_in_less_memory(tmp_path):
+    arguments = []
+    for index, (reader, start, piece, _) in enumerate(BOMBS):
+        megabyte = gzip.compress((piece * (2**20 // len(piece))).encode())
+        (path := tmp_path / f"{index}.gz").write_bytes(
+            gzip.compress(start.encode()) + megabyte * 1024
+        )
+        arguments += [reader, path]
+    done = subprocess.run(
+        [sys.executable, "-c", CAPPED, *arguments], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    for line, (*_, message) in zip(done.stdout.splitlines(), BOMBS, strict=True):
+        assert message in line
+
+
+def test_the_rules_of_a_forest_are_limited_before_they_are_parsed(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "NAMES", 50)
+    (tmp_path / "file").write_text(CDEC)
+    with pytest.raises(InputError, match=r"line 1: .* rules and features passes the limit of 50 "):
+        use_forests(tmp_path / "file")
+
+
+def test_what_could_not_be_read_is_not_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "LINE", 50)
+    with pytest.raises(InputError, match="limit of 50 characters; use the binary format"):
+        sr.write_forests(tmp_path / "a.plf", sr.Forest.from_edges([(0, [], "a" * 50)]))
     with pytest.raises(InputError, match="1,001 tails"):
         sr.write_forests(tmp_path / "a.forests", sr.Forest.from_edges([(0,), (1, [0] * 1001)]))

@@ -166,8 +166,8 @@ def test_slf_scales_and_bases(read, header, fields, score):
     ],
 )
 def test_slf_words(read, written, word):
-    (forest,) = read(f"N=2 L=1\nI=0 W=<s>\nI=1 W={written} v=1\nJ=0 S=0 E=1\n")
-    assert listing(forest) == [(("<s>", word), 0)]
+    (forest,) = read(f"N=2 L=1\nI=0 W=so\nI=1 W={written} v=1\nJ=0 S=0 E=1\n")
+    assert listing(forest) == [(("so", word), 0)]
 
 
 def test_slf_names_its_ends_and_direction(read):
@@ -198,11 +198,11 @@ def test_integer_labels_and_symbol_tables(read, tmp_path):
     ],
 )
 def test_the_features_of_n_best_lists(read, field, features):
-    (forest,) = read(f"4 ||| a|||b ||| {field} ||| 9\n")
+    (forest,) = read(f"0 ||| a|||b ||| {field} ||| 9\n")
     assert dict(
         zip(forest.feature_names, forest.features.toarray()[0], strict=True)
     ) == features | {"total": 9}
-    assert (forest.name, listing(forest)) == ("4", [(("a|||b",), 9)])
+    assert (forest.name, listing(forest)) == ("0", [(("a|||b",), 9)])
 
 
 @pytest.mark.parametrize(
@@ -219,6 +219,7 @@ def test_the_features_of_n_best_lists(read, field, features):
         (CDEC.replace('"tail":[0]', '"tail":[5]'), "edge 2 has tail 5, but there are only 2"),
         (CDEC.replace('"tail":[0]', '"tail":[1]'), "line 1: .*cycle"),
         (CDEC.replace('"tail":[0]', '"tail":"0"'), r"column \d+: this value has the wrong type"),
+        ('{"rules":[[],[]]}', "column 11: this value has the wrong type"),
         (CDEC.replace("[0,-1]", "[2,-1]"), "edge 0 has feature 2"),
         (CDEC.replace("[0,-1]", "[0]"), "must alternate ids and values"),
         (CDEC.replace("[0,-1]", "[0,1e999]"), "must be finite"),
@@ -236,7 +237,7 @@ def test_the_features_of_n_best_lists(read, field, features):
         ("SUBLAT=x\n" + SLF, "line 1: sub-lattices"),
         ("0 1 a\n1 2 b\n", "line 2: the lattice has no final state"),
         ("0 1 a\n1 0 b\n1\n", "cycle"),
-        ("0 1 a 0,5\n1\n", "line 1: expected a finite number"),
+        ("0 1 a 0,5\n1\n", "line 1: .* could have a decimal comma"),
         ("0 1 a nan\n0 1 b 1\n1\n", "line 1: expected a finite number"),
         ("0 1 3 4\n1\n", "could be a cost or an output label"),
         ("1 ||| a ||| 1 ||| 1\n0 ||| a ||| 1 ||| 1\n", "line 2: sentence 0 follows sentence 1"),

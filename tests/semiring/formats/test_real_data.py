@@ -142,7 +142,7 @@ def test_one_lattice_as_htk_and_as_kaldi(real_data):
     expected = [d.score for d in kaldi.k_best(kaldi.scores(), 1000)]
     found = htk.k_best(htk.scores({"acoustic": 1, "language": 1}), 1000)
     assert [d.score for d in found] == close(expected)
-    assert " ".join(htk.words(htk.k_best(htk.scores(), 1)[0])) == "!ENTER it didn't elaborate !EXIT"
+    assert " ".join(htk.words(htk.k_best(htk.scores(), 1)[0])) == "it didn't elaborate"
 
 
 def test_meeting_lattices_survive_conversion(real_data, tmp_path):
@@ -154,6 +154,6 @@ def test_meeting_lattices_survive_conversion(real_data, tmp_path):
         (after,) = sr.read_forests(tmp_path / f"copy.{suffix}")
         assert sr.count(after.graph) == sr.count(before.graph)
         best = [(d.score, " ".join(before.words(d))) for d in before.k_best(before.scores(), 5)]
-        assert best[0][1].startswith("<s> ")
-        assert best[0][1].endswith(" </s>")
+        assert best[0][1]
+        assert not {"<s>", "</s>"} & set(before.targets.vocabulary)
         assert_listed(after, after.scores(), best, False)

@@ -105,11 +105,51 @@ def test_references_are_matched_by_id_where_they_have_one(saved, caplog):
     assert read_references(saved("0 degrees\n"), names=["0"]) == [[["0", "degrees"]]]
     for content, names, message in [
         (text, ["u1", "u2", "quiet"], "line 5: the reference is empty"),
-        (text, ["u1", "u2", "u3"], "none starts with 'u3'"),
+        (text, ["u1", "u2", "u3"], "none has the forest's, 'u3'"),
         (text + "u1 again", ["u1", "u2"], "line 6: 'u1' already has a line"),
     ]:
         with pytest.raises(InputError, match=message):
             read_references(saved(content), names=names)
+
+
+def test_several_files_add_up(tmp_path):
+    texts = {"one": "a b\tc\nd\n\n", "two": "\ne\n", "ids": "v y\nu x\n", "short": "z\n"}
+    one, two, ids, short = (tmp_path / name for name in texts)
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text)
+    assert read_references([one, two]) == [[["a", "b"], ["c"]], [["d"], ["e"]]]
+    assert read_references([two, ids], names=["u", "v"]) == [[["x"]], [["e"], ["y"]]]
+    with pytest.raises(InputError, match=r"short has references for 1 sentences, but .*one has 2"):
+        read_references([one, short])
+    with pytest.raises(InputError, match="two, line 1: the reference is empty"):
+        read_references([two, two])
+
+
+@pytest.mark.parametrize(
+    ("names", "order"),
+    [
+        (["sp_1", "sp_2"], [1, 0]),
+        (["audio/SP_1.wav", "audio/SP_2.wav"], [1, 0]),
+        (["", ""], [0, 1]),
+        (["0", "1"], [0, 1]),
+        (None, [0, 1]),
+    ],
+)
+def test_sclites_ids_are_not_words(saved, names, order):
+    path = saved(";; A comment.\n<s> well (uh) yes </s> (sp_2)\n\nno(sp_1) \n")
+    lines = [[["well", "(uh)", "yes"]], [["no"]]]
+    assert read_references(path, names=names) == [lines[index] for index in order]
+
+
+def test_brackets_that_are_not_ids_and_ids_that_do_not_fit(saved):
+    assert read_references(saved("so (sic)\nin (1999)\n"))[1] == [["in", "(1999)"]]
+    for content, message in [
+        ("a (u1)\nb (u2)\nc\n", "line 3: other lines end with an id"),
+        ("a (x1)\nb (x2)\n", "none has the forest's, 'u1'"),
+        ("{ a / @ } (u1)\nb (u2)\n", "line 1: sclite's { a / b } is not read"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            read_references(saved(content), names=["u1", "u2"])
 
 
 @pytest.mark.parametrize(
@@ -117,6 +157,7 @@ def test_references_are_matched_by_id_where_they_have_one(saved, caplog):
     [
         ("a b;c\nd;\n", "not ';'"),
         ("a b,c\nd,e\n", "not ','"),
+        ("a\n<s> b </s>\n", "line 2: <s> is read as a word"),
         ("a ||| b\nc ||| d\n", "not '|||'"),
         ("a\ncafe\u0301\n", "line 2: U+0301 is an accent apart"),
         ("it &apos;s , 1,000\nwe &apos;re ; 2,5\n", ""),

@@ -28,7 +28,8 @@ def files(tmp_path):
     [
         MODEL,
         " ".join(MODEL.split()),
-        "\ufeffc a comment\r\n" + MODEL.replace("MARKOV", "BAYES # Another.").replace("\n", "\r\n"),
+        "\ufeffc a comment\r\n"
+        + MODEL.replace("MARKOV", "markov # Another.").replace("\n", "\r\n"),
         gzip.compress(MODEL.replace("4 5 6", "4.\t.5E+1 +6").encode(), mtime=0),
     ],
     ids=["plain", "one line", "comments", "gzip"],
@@ -39,6 +40,27 @@ def test_reading(files, model, evidence):
     assert_allclose(np.exp(graph.unary), [[1, 3, 0], [0, 0, 1]])
     assert_allclose(np.exp(graph.factors[0].scores), [[[1, 2, 0], [4, 5, 6]]])
     assert graph.factors[0].scopes.tolist() == [[0, 1]]
+
+
+BAYES = "BAYES 2 2 3 2 1 0 2 0 1\n2 0.25 0.75\n6 {}\n"
+
+
+def test_a_bayesian_network_may_have_rounded_probabilities(files):
+    graph = sr.read_uai(*files(BAYES.format("0.33 0.33 0.33 0 0.4 0.6"), "0"))
+    assert_allclose(np.exp(graph.factors[0].scores), [[[0.33] * 3, [0, 0.4, 0.6]]])
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("0.1 0.5 0.2 0.4 0.7 0.1", "lists that variable slowest, as pgmpy does"),
+        ("0.1 0.5 0.402 0.4 0.498 0.1", "lists that variable slowest"),
+        ("1 0 0 2 3 1e400", "sums to inf .* start the file with MARKOV"),
+    ],
+)
+def test_a_bayesian_table_that_is_no_distribution_is_refused(files, table, message):
+    with pytest.raises(sr.InputError, match=f"line 3: the table of factor 1 .*{message}"):
+        sr.read_uai(*files(BAYES.format(table)))
 
 
 def test_weights_beyond_float64_are_not_zeros(files):
@@ -117,7 +139,7 @@ def test_the_command(files, capsys, method, tolerance, log):
         run("2 0 0 1 2")
 
 
-def test_the_command_reports_limits(files, capsys):
+def test_the_command_reports_limits(files):
     model = f"--model={files()[0]}"
     with pytest.raises(SystemExit, match=r"needs \d+ edges, but max_edges is 5; use --method=bp"):
         infer.main([model, "--max_edges=5"])
@@ -125,5 +147,16 @@ def test_the_command_reports_limits(files, capsys):
         infer.main([model, "--damping=0.3"])
     with pytest.raises(SystemExit, match="use fewer chains"):
         infer.main([model, "--method=gibbs", "--chains=1000000000"])
-    infer.main([model, "--method=bp", "--max_iterations=1"])
-    assert "warning: not converged after 1 " in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "message"),
+    [
+        (MODEL, "--method=bp --max_iterations=1", "propagation has not converged after 1 "),
+        ("MARKOV 2 2 2 1 2 0 1 4 1 0 0 1", "--method=gibbs", "sampling has not converged"),
+    ],
+)
+def test_an_estimate_that_has_not_converged_is_a_failure(files, capsys, model, flags, message):
+    with pytest.raises(SystemExit, match=message):
+        infer.main([f"--model={files(model)[0]}", *flags.split()])
+    assert capsys.readouterr().out.startswith("MAR\n2 2 ")

@@ -55,13 +55,13 @@ class _Record:
 
 
 def read(lines: Lines) -> Iterator[Forest]:
-    """A header after nodes or links starts another lattice."""
+    """A header after nodes or links starts another lattice. HTK may put a `.` between them."""
     header: dict[str, _Record] = {}
     nodes: list[_Record] = []
     links: list[_Record] = []
     last = 0
     for number, line in lines:
-        if not line.strip() or line.lstrip().startswith("#"):
+        if line.strip() in ("", ".") or line.lstrip().startswith("#"):
             continue
         record = _Record(number, _fields(line.rstrip(), number))
         if "J" in record.fields:

@@ -11,7 +11,7 @@ from semiring.formats import limits
 Lines = Iterator[tuple[int, str]]
 
 # What speech recognisers put round a sentence.
-MARKERS = frozenset({"<s>", "</s>", "!SENT_START", "!SENT_END", "!ENTER", "!EXIT"})
+MARKERS = {"<s>", "</s>", "!SENT_START", "!SENT_END", "SENT-START", "SENT-END", "!ENTER", "!EXIT"}
 NUMBER = r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:inf(?:inity)?))"
 _NUMBER = re.compile(NUMBER)
 _FIELD = re.compile(r"[^ \t]+")

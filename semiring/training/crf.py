@@ -1,7 +1,6 @@
 """Conditional likelihood, summed over the latent derivations of the right strings."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from semiring.core.quantities import log_partition
@@ -15,7 +14,7 @@ from semiring.training.oracles import correct_derivations
 def mean_log_loss(weights: jax.Array, batch: Batch, correct: Batch) -> jax.Array:
     """The mean over sentences of log Z - log Z(correct). One with no derivation counts 0."""
     total, own = (log_partition(each.graph, each.scores(weights)) for each in (batch, correct))
-    return jnp.where(jnp.isneginf(own), 0, total - own).mean()
+    return batch.mean(total - own)
 
 
 def crf(

@@ -58,7 +58,7 @@ def mean_risk(weights: jax.Array, batch: Batch, temperature: Any = None) -> jax.
     risks = quantities.risk(batch.graph, scores, batch.losses)
     if temperature is not None:
         risks -= temperature * quantities.entropy(batch.graph, scores)
-    return risks.mean()
+    return batch.mean(risks)
 
 
 def minimum_risk(
@@ -175,4 +175,4 @@ def _staged_risk(weights: jax.Array, batch: Batch, prior: Prior, stage: _Stage) 
 @jax.jit
 def _risk_and_entropy(weights: jax.Array, batch: Batch) -> tuple[jax.Array, jax.Array]:
     entropies = quantities.entropy(batch.graph, batch.scores(weights))
-    return mean_risk(weights, batch), entropies.mean()
+    return mean_risk(weights, batch), batch.mean(entropies)

@@ -107,7 +107,7 @@ def test_empty_lattices_keep_their_place(read, caplog):
     assert emptiness("silence\n\n" + SAMPLES["kaldi"]) == [True, False]
     assert "'silence' has no arcs, so it is an empty lattice; if it is a title" in caplog.text
     assert emptiness("N=1 L=0\nI=0 W=!NULL\n" + SLF) == [True, False]
-    assert emptiness("N=0 L=0\n" + SLF) == [True, False]
+    assert emptiness("N=0 L=0\n.\n" + SLF) == [True, False]
     assert emptiness("0 ||| a ||| 1 ||| 1\n2 ||| b ||| 1 ||| 1\n") == [False, True, False]
 
 

@@ -146,3 +146,12 @@ def test_the_crf_sums_over_derivations_and_references():
     assert tuned.history[0]["objective"] == pytest.approx(objective(START), abs=1e-5)
     expected = scipy.optimize.minimize(objective, START).x
     np.testing.assert_allclose(corpus.vector(tuned.weights), expected, atol=5e-3)
+
+
+def test_a_forest_with_no_derivation_is_reported_and_changes_no_minimum(tmp_path, caplog):
+    (tmp_path / "a.plf").write_text("((('a', -1, 1), ('b', -2, 1)),)\n((('c', -inf, 1),),)\n")
+    forests = list(sr.read_forests(tmp_path / "a.plf"))
+    batch = sr.Batch.of(sr.Corpus(forests, losses=[[0, 4, 0, 0], [1, 1]]))
+    assert "1 of 2 forests, such as forest 2, have no derivation" in caplog.text
+    risk, gradient = jax.jit(jax.value_and_grad(sr.mean_risk))(np.zeros(1), batch)
+    assert [risk, gradient[0]] == pytest.approx([2 / 2, -1 / 2])

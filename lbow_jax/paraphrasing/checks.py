@@ -10,7 +10,7 @@ import regex
 
 from lbow_jax.data.tokenizer import Tokenizer, is_word
 from lbow_jax.paraphrasing.shapes import CLITIC, LETTER, NUMERAL
-from lbow_jax.paraphrasing.spans import Kind, Patterns, Span, find_spans, locate
+from lbow_jax.paraphrasing.spans import Kind, Patterns, Span, find_shapes, find_spans, locate
 
 
 class Cause(enum.StrEnum):
@@ -53,6 +53,8 @@ _MARK = regex.compile(
     rf"|(?P<single>(?<!{LETTER})['‘’]|['‘’](?!{LETTER}))",
     regex.V1,
 )
+# Names that come to stand side by side look like one, so a span may lie inside a name.
+_wholes = functools.lru_cache(maxsize=64)(find_shapes)  # A source meets many outputs.
 
 
 def negations(text: str) -> list[str]:
@@ -111,12 +113,6 @@ def _occurrences(text: str, kinds: Mapping[str, Kind]) -> list[str]:
         if index < 0 or wholes[index].end < end or wholes[index][:2] == (start, end):
             found.append(text[start:end])
     return found
-
-
-@functools.lru_cache(maxsize=64)  # A source is checked against many outputs.
-def _wholes(text: str) -> list[Span]:
-    """Names that come to stand side by side look like one, so a name may lie inside another."""
-    return [span for span in find_spans(text) if span.kind is not Kind.NAME]
 
 
 def _numerals(text: str) -> Counter[str]:

@@ -115,7 +115,7 @@ def _is_headline(texts: Sequence[str]) -> bool:
 def _is_listed(word: str, listed: frozenset[str]) -> bool:
     if word in listed or word in _INFLECTED_NAMES:
         return word in listed
-    word = word.partition("-")[0]
+    word = word.partition("-")[0].partition("/")[0]
     stems = (word.removesuffix(end) + stem for end, stem in _ENDINGS if word.endswith(end))
     return not listed.isdisjoint([word, _DOUBLED.sub("", word), *stems])
 

@@ -38,6 +38,10 @@ class Kind(enum.StrEnum):
     UNKNOWN = "unknown"  # Words and scripts that a model does not know. `find_spans` gives none.
 
 
+_Part = tuple[int, int, Kind | None]
+_RANKS = {kind: rank for rank, kind in enumerate(Kind)}
+
+
 class Span(NamedTuple):
     """A protected part of a text: `text` is its characters from `start` up to `end`."""
 
@@ -61,21 +65,13 @@ def find_spans(text: str, patterns: Patterns = ()) -> list[Span]:
     >>> [(span.text, span.kind.value) for span in find_spans("Is it -3 °C in New York, {user}?")]
     [('-3 °C', 'number'), ('New York', 'name'), ('{user}', 'slot')]
     """
-    matches = [
-        *_user_matches(text, patterns),
-        *((*m.span(), kind) for kind, shape in _shapes() for m in shape.finditer(text)),
-        *((start, end, Kind.NAME) for start, end in find_names(text)),
-    ]
-    if not matches:
-        return []
-    # Words are only glue: they widen the matches that they touch.
-    parts = [*matches, *((*word.span(), None) for word in shapes.WORD.finditer(text))]
-    spans = []
-    for start, end, group in _overlapping(parts):
-        sizes = {(last - first, -_RANKS[kind]): kind for first, last, kind in group if kind}
-        if sizes:
-            spans.append(Span(start, end, sizes[max(sizes)], text[start:end]))
-    return spans
+    names = ((start, end, Kind.NAME) for start, end in find_names(text))
+    return _joined(text, [*_user_matches(text, patterns), *_shape_matches(text), *names])
+
+
+def find_shapes(text: str) -> list[Span]:
+    """The spans that their form gives away, such as numbers and code, without the names."""
+    return _joined(text, list(_shape_matches(text)))
 
 
 def compile_patterns(patterns: Patterns) -> list[regex.Pattern]:
@@ -107,13 +103,13 @@ def locate(text: str, wanted: Iterable[str]) -> Iterator[tuple[int, int]]:
                 yield start, (reached := max(fits))
 
 
-_Part = tuple[int, int, Kind | None]
-_RANKS = {kind: rank for rank, kind in enumerate(Kind)}
-
-
 @functools.cache
 def _shapes() -> list[tuple[Kind, regex.Pattern]]:
     return [(Kind[name], regex.compile(shape, regex.V1)) for name, shape in shapes.SHAPES]
+
+
+def _shape_matches(text: str) -> Iterator[_Part]:
+    return ((*match.span(), kind) for kind, shape in _shapes() for match in shape.finditer(text))
 
 
 def _user_matches(text: str, patterns: Patterns) -> Iterator[_Part]:
@@ -127,6 +123,19 @@ def _user_matches(text: str, patterns: Patterns) -> Iterator[_Part]:
             raise InputError(
                 f"the pattern {pattern.pattern!r:.60} does not finish on {text[:40]!r}"
             ) from None
+
+
+def _joined(text: str, matches: list[_Part]) -> list[Span]:
+    if not matches:
+        return []
+    # Words are only glue: they widen the matches that they touch.
+    parts = [*matches, *((*word.span(), None) for word in shapes.WORD.finditer(text))]
+    spans = []
+    for start, end, group in _overlapping(parts):
+        sizes = {(last - first, -_RANKS[kind]): kind for first, last, kind in group if kind}
+        if sizes:
+            spans.append(Span(start, end, sizes[max(sizes)], text[start:end]))
+    return spans
 
 
 def _overlapping(parts: Iterable[_Part]) -> Iterator[tuple[int, int, list[_Part]]]:

@@ -78,10 +78,9 @@ def trimmed(tree: Any, length: int) -> Any:
     return jax.tree.map(trim, tree)
 
 
-def in_working_precision(*arrays: Any) -> tuple[Any, list[jax.Array]]:
-    """The result's dtype, and the arrays in it, or in float32 if it is any narrower."""
-    dtype = jnp.result_type(*arrays, float)
-    return dtype, [array.astype(jnp.promote_types(dtype, jnp.float32)) for array in arrays]
+def working_dtype(*arrays: Any) -> Any:
+    """The floating dtype of sums of these arrays, which is never narrower than float32."""
+    return jnp.promote_types(jnp.result_type(*arrays, float), jnp.float32)
 
 
 def _extended(tree: Any, length: int) -> Any:

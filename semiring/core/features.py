@@ -16,7 +16,7 @@ import scipy.sparse
 from jax import lax
 
 from semiring.core import quantities
-from semiring.core.arguments import check_graph, edge_array, edge_scores
+from semiring.core.arguments import check_graph, edge_array, edge_scores, working_dtype
 from semiring.core.hypergraph import Hypergraph
 from semiring.core.pytrees import register_fields
 from semiring.core.schedule import extended
@@ -64,7 +64,7 @@ class SparseFeatures:
         return SparseFeatures(self.columns, self.rows, self.values, self.shape[::-1])
 
     def __matmul__(self, other: Any) -> jax.Array:
-        """The product with a dense vector or matrix, in that operand's floating dtype."""
+        """The product with a dense vector or matrix, in float32 unless that is float64."""
         other = jnp.asarray(other)
         if other.shape[:1] != self.shape[1:]:
             raise InputError(f"cannot multiply features of shape {self.shape} by {other.shape}")
@@ -74,7 +74,8 @@ class SparseFeatures:
 def feature_expectations(graph: Hypergraph, scores: Any, features: Any) -> jax.Array:
     """E[f], the gradient of log Z in the weights: shape (features,), or (roots, features).
 
-    For the sum over a union, use `features.T @ marginals(graph, scores)`, which is smaller.
+    It is NaN where there is no derivation. For the sum over a union, use
+    `features.T @ marginals(graph, scores)`, which is smaller.
 
     >>> graph = Hypergraph.from_edges([0, 0], [[], []])
     >>> print(feature_expectations(graph, [0, 0], scipy.sparse.csr_array([[1, 0, 4], [1, 0, 0]])))
@@ -128,7 +129,7 @@ def _or_identity(graph: Hypergraph, features: Any) -> Any:
 
 @jax.jit
 def _multiply(matrix: SparseFeatures, dense: jax.Array) -> jax.Array:
-    dense = dense.astype(jnp.result_type(dense, float))
+    dense = dense.astype(working_dtype(dense))
     result = jnp.zeros((matrix.shape[0], *dense.shape[1:]), dense.dtype)
     if not dense.size:
         return result
@@ -161,12 +162,12 @@ def _collect(
 
 @jax.jit
 def _feature_expectations(graph: Hypergraph, scores: jax.Array, features: Any) -> jax.Array:
-    features = _on_live_edges(graph, scores, features)
-    return _collect(graph, features, quantities.marginals(graph, scores), per_root=True)
+    features, uses = _on_live_edges(graph, scores, features), quantities.marginals(graph, scores)
+    return quantities.nan_if_undefined(graph, uses, _collect(graph, features, uses, per_root=True))
 
 
 def _hessian_operator(graph: Hypergraph, scores: jax.Array, features: Any, per_root: bool) -> Any:
-    scores = scores.astype(jnp.result_type(scores, float))
+    scores = scores.astype(working_dtype(scores))
     features = _on_live_edges(graph, scores, features)
     _, change = jax.linearize(functools.partial(quantities.marginals, graph), scores)
     return lambda v: _collect(graph, features, change(features @ v.astype(scores.dtype)), per_root)
@@ -188,4 +189,7 @@ def _feature_covariance(
         jnp.arange(features.shape[1]),
     )
     matrix = jnp.moveaxis(lax.map(lambda index: product(indices == index), indices), 0, -1)
-    return (matrix + matrix.mT) / 2  # Rounding alone keeps it from being symmetric.
+    matrix = (matrix + matrix.mT) / 2  # Rounding alone keeps it from being symmetric.
+    if per_root:
+        return quantities.nan_if_undefined(graph, quantities.marginals(graph, scores), matrix)
+    return matrix

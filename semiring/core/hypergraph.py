@@ -125,7 +125,8 @@ class Hypergraph:
         """Extends per-edge values to `num_edges`; on a stack, extends and stacks a list of them.
 
         Takes arrays, pytrees such as semiring values, and SciPy sparse matrices. Only traced values
-        are padded by JAX, so that padding compiles nothing.
+        are padded by JAX, so that padding compiles nothing. Values of the wrong length are an
+        error, which comes from the running program if the graph itself is traced.
         """
         if not self.is_stack:
             return jax.tree.map(
@@ -141,22 +142,24 @@ class Hypergraph:
     def _pad_array(self, values: Any, fill: float) -> Any:
         if not isinstance(values, jax.core.Tracer) and not scipy.sparse.issparse(values):
             values = np.asarray(values)
-        length = values.shape[0] if values.ndim else -1
-        if isinstance(self.edge_offsets, jax.core.Tracer):
-            fits = 0 <= length <= self.num_edges
-        else:  # The values may already fit a smaller bucket.
-            real = int(np.asarray(self.edge_offsets)[-1])
-            in_bucket = max(real, _SMALLEST_BUCKET) <= length < self.num_edges
-            fits = length in (real, self.num_edges) or (in_bucket and length.bit_count() == 1)
-        if not fits:
-            raise InputError(f"pad needs one value per edge of {self}, not shape {values.shape}")
+        check = functools.partial(_check_length, values.shape, self.num_edges)
+        if not isinstance(self.edge_offsets, jax.core.Tracer):
+            check(np.asarray(self.edge_offsets)[-1])
+        elif not values.ndim or values.shape[0] >= self.num_edges:
+            check(self.num_edges)
+        elif scipy.sparse.issparse(values):
+            raise InputError("pad a SciPy matrix outside jit, where the graph's size is known")
+        else:  # The size is known only as the program runs. Using the result keeps the check.
+            real = self.edge_offsets[-1]
+            passed = jax.pure_callback(check, np.True_, real, vmap_method="sequential")
+            values = jnp.where(passed, values, jnp.zeros_like(values))
         if scipy.sparse.issparse(values):
             values = scipy.sparse.csr_array(values, copy=True)
             values.resize(self.num_edges, values.shape[1])
             return values
         if isinstance(values, np.ndarray):
             return extended(values, self.num_edges, fill)
-        widths = [(0, self.num_edges - length)] + [(0, 0)] * (values.ndim - 1)
+        widths = [(0, self.num_edges - len(values))] + [(0, 0)] * (values.ndim - 1)
         return jnp.pad(values, widths, constant_values=fill)
 
     @property
@@ -314,6 +317,15 @@ def _fit(graphs: Sequence[Hypergraph], *, bucket: bool) -> list[Hypergraph]:
             Hypergraph.tree_unflatten(None, (*arrays, *offsets, *schedules[0], *schedules[1]))
         )
     return fitted
+
+
+def _check_length(shape: tuple[int, ...], padded: int, real: Any) -> np.bool_:
+    """Refuses values that suit neither a graph's `real` edges nor a bucket that holds them."""
+    length, real = shape[0] if shape else -1, int(real)
+    in_bucket = max(real, _SMALLEST_BUCKET) <= length < padded and length.bit_count() == 1
+    if length not in (real, padded) and not in_bucket:
+        raise InputError(f"pad needs one value per edge, {real} in all, not shape {shape}")
+    return np.True_
 
 
 def _widened(tails: np.ndarray, arity: int) -> np.ndarray:

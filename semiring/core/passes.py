@@ -269,7 +269,8 @@ def _with_smooth(tree: Any, leaves: list[Any]) -> Any:
 
 
 def _promoted(weights: Any) -> Any:
-    """`weights` in the dtypes that the operators return, such as floats for integer scores."""
+    """`weights` in the dtypes that the operators return, and floats in at least 32 bits."""
+    weights = jax.tree.map(_widened, weights)
     shapes = [leaf.shape for leaf in jax.tree.leaves(weights)]
     for name in ("zeros_like", "ones_like"):
         identity = jax.eval_shape(getattr(type(weights), name), weights)
@@ -280,6 +281,11 @@ def _promoted(weights: Any) -> Any:
             )
     like = jax.eval_shape(lambda w: w * w.ones_like() + w.zeros_like(), weights)
     return jax.tree.map(lambda leaf, to: lax.convert_element_type(leaf, to.dtype), weights, like)
+
+
+def _widened(leaf: jax.Array) -> jax.Array:
+    is_float = jnp.issubdtype(leaf.dtype, jnp.floating)
+    return leaf.astype(arguments.working_dtype(leaf)) if is_float else leaf
 
 
 def _constants(weights: Any) -> Any:

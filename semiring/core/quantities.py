@@ -3,8 +3,12 @@
 `scores` holds each edge's log weight, and -inf forbids the edge. A derivation d that uses edge e
 n_e(d) times has probability P(d) = exp(Σ_e n_e(d) scores[e]) / Z. An array r of per-edge values
 stands for the sum r(d) = Σ_e n_e(d) r[e]; values on edges of probability zero are ignored.
-On a union, each result that is not per edge gains a leading axis of roots. Where Z = 0 there is no
-distribution, and marginals, moments, entropies and all their gradients are zero.
+On a union, each result that is not per edge gains a leading axis of roots. Results are float32, or
+float64 if an argument is.
+
+Where Z = 0 there is no distribution. The risk is then +inf, so that no minimiser can prefer it, and
+other moments and entropies are NaN. Marginals and all gradients are zero, so such a root harms no
+other, and `jnp.where` can mask it.
 """
 
 import functools
@@ -17,7 +21,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from semiring.core import posterior
-from semiring.core.arguments import call, edge_array, edge_scores, in_working_precision, trimmed
+from semiring.core.arguments import call, edge_array, edge_scores, trimmed, working_dtype
 from semiring.core.hypergraph import Hypergraph
 from semiring.core.passes import edge_contexts
 from semiring.core.posterior import Choices
@@ -28,7 +32,7 @@ _PRECISE = lax.Precision.HIGHEST  # Accelerators otherwise multiply matrices wit
 
 
 class Best(NamedTuple):
-    """The best derivation's score, and how often it uses each edge, in the dtype of the scores."""
+    """The best derivation's score, and how often it uses each edge, as floats."""
 
     score: jax.Array
     counts: jax.Array
@@ -71,12 +75,14 @@ def expectation(graph: Hypergraph, scores: Any, values: Any) -> jax.Array:
 def risk(graph: Hypergraph, scores: Any, losses: Any) -> jax.Array:
     """The expected loss. Its gradient is Cov(loss, n_e) in `scores` and `marginals` in `losses`.
 
+    With no derivation it is +inf, and its gradient is zero.
+
     >>> graph, losses = Hypergraph.from_edges([0, 0], [[], []]), jnp.array([0.0, 4.0])
     >>> print(*jax.value_and_grad(lambda scores: risk(graph, scores, losses))(jnp.zeros(2)))
     2.0 [-1.  1.]
     """
     scores, losses = edge_scores(graph, scores), edge_array(graph, losses, "losses")
-    return call(_expectation, graph, scores, losses)
+    return call(_risk, graph, scores, losses)
 
 
 def covariance(graph: Hypergraph, scores: Any, r: Any, s: Any) -> jax.Array:
@@ -130,11 +136,16 @@ def viterbi(graph: Hypergraph, scores: Any) -> Best:
 def sample_counts(key: jax.Array, graph: Hypergraph, scores: Any) -> jax.Array:
     """The uses of each edge in one exact sample, for `jit` and `vmap`.
 
-    They have the dtype of the scores, and are zero if there is no derivation. A node that recurs
+    They are floats, and are zero if there is no derivation. A node that recurs
     chooses afresh at each visit. A union gets one sample from each root.
     """
     sample = functools.partial(_sample_counts, key=key)
     return trimmed(call(sample, graph, edge_scores(graph, scores)), graph.num_edges)
+
+
+def nan_if_undefined(graph: Hypergraph, uses: jax.Array, moment: jax.Array) -> jax.Array:
+    """`moment`, with NaN at each root that has no derivation. `uses` are the marginals."""
+    return select(_weighted_sum(graph, uses, jnp.ones_like(uses)) == 0, jnp.nan, moment)
 
 
 def graph_ids(graph: Hypergraph) -> jax.Array:
@@ -148,8 +159,7 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def run(graph: Hypergraph, *arrays: jax.Array) -> Any:
-        dtype, working = in_working_precision(*arrays)
-        return jax.tree.map(lambda leaf: leaf.astype(dtype), function(graph, *working))
+        return function(graph, *(array.astype(working_dtype(*arrays)) for array in arrays))
 
     return jax.jit(run)
 
@@ -161,7 +171,7 @@ def _log_partition(graph: Hypergraph, scores: jax.Array) -> jax.Array:
 
 @_compiled
 def _marginals(graph: Hypergraph, scores: jax.Array) -> jax.Array:
-    return _edge_uses(graph, _shares(graph, scores))
+    return _edge_uses(graph, _choices(graph, scores).shares)
 
 
 @_compiled
@@ -173,9 +183,19 @@ def _max_marginals(graph: Hypergraph, scores: jax.Array) -> jax.Array:
 
 @_compiled
 def _expectation(graph: Hypergraph, scores: jax.Array, values: jax.Array) -> jax.Array:
+    p = _choices(graph, scores)
+    return _if_defined(graph, p, _mean(graph, p.shares, values))
+
+
+@_compiled
+def _risk(graph: Hypergraph, scores: jax.Array, losses: jax.Array) -> jax.Array:
+    p = _choices(graph, scores)
+    return _if_defined(graph, p, _mean(graph, p.shares, losses), jnp.inf)
+
+
+def _mean(graph: Hypergraph, shares: jax.Array, values: jax.Array) -> jax.Array:
     if values.ndim > 1:
-        return _weighted_sum(graph, _marginals(graph, scores), values)
-    shares = _shares(graph, scores)
+        return _weighted_sum(graph, _edge_uses(graph, shares), values)
     # The upward pass would let a NaN or an infinity through a share of zero.
     unused = only_if(
         ~jnp.isfinite(values).all(),
@@ -189,16 +209,16 @@ def _expectation(graph: Hypergraph, scores: jax.Array, values: jax.Array) -> jax
 @_compiled
 def _covariance(graph: Hypergraph, scores: jax.Array, r: jax.Array, s: jax.Array) -> jax.Array:
     # The law of total covariance: choosing an edge moves the expected sum by its deviation.
-    shares = _shares(graph, scores)
-    uses = _edge_uses(graph, shares)
-    left, right = (_deviations(graph, shares, select(uses == 0, 0, each)) for each in (r, s))
+    p = _choices(graph, scores)
+    uses = _edge_uses(graph, p.shares)
+    left, right = (_deviations(graph, p.shares, select(uses == 0, 0, each)) for each in (r, s))
     left *= uses[:, None]
     if graph.root.ndim:
         products = lax.map(lambda column: _weighted_sum(graph, column, right, hide=False), left.T)
         products = products.swapaxes(0, 1)
     else:
         products = jnp.matmul(left.T, right, precision=_PRECISE)
-    return products.reshape(graph.root.shape + r.shape[1:] + s.shape[1:])
+    return _if_defined(graph, p, products.reshape(graph.root.shape + r.shape[1:] + s.shape[1:]))
 
 
 @_compiled
@@ -211,20 +231,20 @@ def _expected_product(graph: Hypergraph, scores: jax.Array, r: jax.Array, s: jax
 @_compiled
 def _entropy(graph: Hypergraph, scores: jax.Array) -> jax.Array:
     p = posterior.choices(graph.schedules[0], scores, True)
-    return _expected_total(graph, p.shares, _surprise(p))
+    return _if_defined(graph, p, _expected_total(graph, p.shares, _surprise(p)))
 
 
 @_compiled
 def _cross_entropy(graph: Hypergraph, scores: jax.Array, other: jax.Array) -> jax.Array:
     p, q = (posterior.choices(graph.schedules[0], each, True) for each in (scores, other))
-    finite = _expected_total(graph, p.shares, _surprise(q))
+    finite = _if_defined(graph, p, _expected_total(graph, p.shares, _surprise(q)))
     return jnp.where(_escapes_support(graph, scores, other), jnp.inf, finite)
 
 
 @_compiled
 def _kl_divergence(graph: Hypergraph, scores: jax.Array, other: jax.Array) -> jax.Array:
     p, q = (posterior.choices(graph.schedules[0], each, True) for each in (scores, other))
-    finite = _expected_total(graph, p.shares, _surprise(q) - _surprise(p))
+    finite = _if_defined(graph, p, _expected_total(graph, p.shares, _surprise(q) - _surprise(p)))
     return jnp.where(_escapes_support(graph, scores, other), jnp.inf, finite)
 
 
@@ -248,19 +268,22 @@ def _viterbi(graph: Hypergraph, scores: jax.Array) -> Best:
 
 @jax.jit
 def _sample_counts(graph: Hypergraph, scores: jax.Array, key: jax.Array) -> jax.Array:
-    dtype, (scores,) = in_working_precision(lax.stop_gradient(scores))
+    shares = _choices(graph, lax.stop_gradient(scores).astype(working_dtype(scores))).shares
     schedule = graph.schedules[0]
-    shares = _shares(graph, scores)
-    uses = posterior.sampled_uses(key, schedule, shares)
-    return posterior.to_edges(schedule, uses).astype(dtype)
+    return posterior.to_edges(schedule, posterior.sampled_uses(key, schedule, shares))
 
 
 def _at_roots(graph: Hypergraph, table: jax.Array) -> jax.Array:
     return take(table, graph.schedules[0].root_rows).reshape(graph.root.shape)
 
 
-def _shares(graph: Hypergraph, scores: jax.Array) -> jax.Array:
-    return posterior.choices(graph.schedules[0], scores, False).shares
+def _choices(graph: Hypergraph, scores: jax.Array) -> Choices:
+    return posterior.choices(graph.schedules[0], scores, False)
+
+
+def _if_defined(graph: Hypergraph, p: Choices, moment: jax.Array, fill: float = jnp.nan) -> Any:
+    """`moment`, with `fill` at each root that has no derivation."""
+    return select(jnp.isneginf(_at_roots(graph, p.log_inside)), fill, moment)
 
 
 def _edge_uses(graph: Hypergraph, shares: jax.Array) -> jax.Array:

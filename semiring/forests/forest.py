@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import logging
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -21,7 +20,6 @@ from semiring.forests.feature_names import abridged
 from semiring.forests.targets import Names, Targets, Template
 
 _SLOT = re.compile(r"\{([0-9]+)\}")
-_logger = logging.getLogger(__name__)
 
 Weights = Mapping[str, Any] | Any
 
@@ -151,9 +149,9 @@ class Forest:
         """(edges,) `features @ weights`.
 
         `weights` is an array in the order of `feature_names`, or a mapping from names. In a
-        mapping, a missing feature weighs 0 and a name that this forest lacks is ignored. With no
-        weights, `scales` apply. JAX weights, traced or not, give a JAX array of their dtype;
-        anything else gives NumPy float64.
+        mapping, a missing feature weighs 0 and a name that this forest lacks is ignored, but it is
+        an error if the forest has features and none is named. With no weights, `scales` apply. JAX
+        weights, traced or not, give a JAX array; anything else gives NumPy float64.
         """
         vector = self.weight_vector(weights)
         if isinstance(vector, jax.Array):
@@ -167,10 +165,8 @@ class Forest:
             weights = np.ones(size) if self.scales is None else self.scales
         if isinstance(weights, Mapping):
             known = [name for name in weights if name in ids]
-            if weights and size and not known:
-                _logger.warning(
-                    "no weight is for a feature of this forest: %s", abridged(self.feature_names)
-                )
+            if size and not known:
+                _refuse_strangers(weights, self.feature_names)
             columns = np.array([ids[name] for name in known], int)
             values = [weights[name] for name in known]
             if any(isinstance(value, jax.Array) for value in values):
@@ -276,6 +272,15 @@ def feature_matrix(rows: Sequence[Mapping[str, float]]) -> tuple[scipy.sparse.cs
     values = np.array([value for row in rows for value in row.values()], np.float64)
     offsets = np.cumsum([0, *map(len, rows)], dtype=np.int32)
     return scipy.sparse.csr_array((values, columns, offsets), (len(rows), len(ids))), Names(ids)
+
+
+def _refuse_strangers(weights: Mapping[str, Any], names: Names) -> None:
+    """Weights that name no feature would score every edge 0, which only zeros can have meant."""
+    if any(isinstance(value, jax.core.Tracer) or value != 0 for value in weights.values()):
+        raise InputError(
+            f"no weight is for a feature of this forest: the weights are for "
+            f"{abridged(list(map(str, weights)))}, and the features are {abridged(names)}"
+        )
 
 
 def _as_sparse_rows(features: Any) -> scipy.sparse.csr_array:

@@ -34,6 +34,7 @@ def expected_counts(split: Split, scores: Any) -> Any:
     """(n-grams,) how often each of `split.ngrams` occurs in a yield, on average.
 
     `scores` are those of `split.source`. JAX scores give a JAX array, and can be differentiated.
+    With no derivation that array is NaN, and other scores raise an error.
 
     >>> from semiring.forests.ngrams import split_ngrams
     >>> split = split_ngrams(Forest.from_edges([("s", [], "a a"), ("s", [], "")]), 1)
@@ -44,7 +45,8 @@ def expected_counts(split: Split, scores: Any) -> Any:
         marginals = quantities.marginals(
             split.graph, edge_scores(split.source.graph, scores)[split.origin]
         )
-        return SparseFeatures.from_scipy(split.counts.T.tocsr()) @ marginals
+        counts = SparseFeatures.from_scipy(split.counts.T.tocsr()) @ marginals
+        return quantities.nan_if_undefined(split.graph, marginals, counts)
     return _weighted_counts(split, _distribution(split, scores)[1])
 
 

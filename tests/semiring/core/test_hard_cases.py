@@ -161,14 +161,34 @@ def test_a_batch_of_very_different_sizes_with_a_dead_root():
         np.testing.assert_allclose(gradients[index], wanted, atol=1e-5)
 
 
-def test_a_dead_root_has_no_distribution_and_harms_no_other_root_of_a_union():
-    alone = summary(parallel(2), [-INF, -INF])
-    assert alone.pop("log_z")[0] == alone["best"].score == alone.pop("through")[0] == -INF
-    assert not any(leaf.any() for leaf in jax.tree.leaves({**alone, "best": alone["best"].counts}))
+def test_no_moment_looks_good_where_there_is_no_derivation():
+    results = summary(parallel(2), [-INF, -INF])
+    assert results["log_z"][0] == results["best"].score == results["through"][0] == -INF
+    assert results["risk"][0] == INF
+    undefined = [results["entropy"][0], results["kl"][0], results["variance"], *results["mean"]]
+    assert np.isnan(undefined).all()
+    per_edge = [results[name][1] for name in ("log_z", "entropy", "risk", "kl", "best")]
+    assert not np.any(jax.tree.leaves(per_edge))
+
+
+def test_a_dead_root_harms_no_other_root_and_can_be_masked():
     graph, losses = sr.union([parallel(2), parallel(2)]), np.array([1.0, 2, 0, 4])
-    risk = jax.jit(jax.value_and_grad(lambda scores: sr.risk(graph, scores, losses).sum()))
-    value, gradient = risk(np.array([-INF, -INF, 0, 0]))
-    assert (value, gradient.tolist()) == (2, [0, 0, -1, 1])
+    features = losses[:, None]
+
+    def masked(scores):
+        moments = [
+            sr.risk(graph, scores, losses),
+            sr.feature_expectations(graph, scores, features)[:, 0],
+            sr.feature_covariance(graph, scores, features)[:, 0, 0],
+            sr.expected_product(graph, scores, losses, losses),
+            sr.cross_entropy(graph, scores, np.zeros(4)),
+        ]
+        return jnp.where(np.array([False, True]), moments[0] + moments[1], 0).sum(), moments
+
+    gradient, moments = jax.jit(jax.grad(masked, has_aux=True))(np.array([-INF, -INF, 0, 0]))
+    wanted = [[INF, 2], [np.nan, 2], [np.nan, 4], [np.nan, 8], [np.nan, np.log(2)]]
+    np.testing.assert_allclose(moments, wanted, rtol=1e-6)
+    assert gradient.tolist() == [0, 0, -2, 2]
 
 
 def test_a_graph_with_no_edges_has_no_derivation():

@@ -104,6 +104,21 @@ def test_pad_takes_arrays_semirings_and_sparse_matrices():
         graph.pad(np.zeros(3))
 
 
+def test_pad_checks_the_length_of_a_traced_graphs_values():
+    graphs = [sr.Hypergraph.from_edges([0] * n, [[]] * n).padded() for n in (3, 4)]
+    total = jax.jit(jax.value_and_grad(lambda values, graph: graph.pad(values).sum()))
+    assert total(np.ones(3), graphs[0])[0] == 3
+    for values, graph in [
+        (np.ones(3), graphs[1]),
+        (np.ones(4), graphs[0]),
+        (np.ones(65), graphs[0]),
+    ]:
+        with pytest.raises(Exception, match="pad needs one value per edge"):
+            jax.block_until_ready(total(values, graph))
+    with pytest.raises(Exception, match="4 in all, not shape"):
+        jax.block_until_ready(jax.vmap(sr.Hypergraph.pad)(sr.stack(graphs), np.ones((2, 3), int)))
+
+
 def test_padded_stacks_agree_in_shape_however_they_were_made():
     small, large = (sr.Hypergraph.from_edges([0] * n, [[]] * n) for n in (3, 5))
     assert sr.stack([small, large]).num_edges == 5

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.sparse
 import scipy.stats
 
 import semiring as sr
@@ -268,12 +269,18 @@ def test_everything_lowers_for_accelerators_with_precise_products():
 
 
 @pytest.mark.parametrize("given", [jnp.bfloat16, np.float16, np.int32, np.float32])
-def test_the_dtype_follows_the_scores(given):
-    graph = sr.Hypergraph.from_edges([0, 0], [[], []])
+def test_results_are_float32_unless_the_scores_are_float64(given):
+    """16 bits can hold each of these scores, but not their sum."""
+    graph, scores = sr.Hypergraph.from_edges([0, 1], [[], [0]]), np.array([4096, 1], given)
+    features = sr.SparseFeatures.from_scipy(scipy.sparse.csr_array([[1, 1]]))
+
+    def sums(x):
+        return sr.log_partition(graph, x), sr.inside(graph, sr.Log(x)).value[1], (features @ x)[0]
+
     with jax.enable_x64(given is np.float32):
-        result = sr.marginals(graph, np.ones(2, given))
-    assert result.dtype == (np.float32 if given is np.int32 else given)
-    assert result.tolist() == [0.5, 0.5]
+        results = jax.jit(sums)(scores)
+    chex.assert_type(results, np.dtype("float32"))
+    assert list(map(float, results)) == [4097] * 3
 
 
 @pytest.mark.parametrize(

@@ -74,9 +74,13 @@ def test_every_form_of_weights_gives_the_same_scores():
     )
 
 
-def test_weights_for_no_feature_at_all_are_reported(caplog):
-    cat_on_the_mat().scores({"typo": 1.0})
-    assert "no weight is for a feature of this forest" in caplog.text
+def test_weights_for_no_feature_at_all_are_refused():
+    forest = cat_on_the_mat()
+    for scores in (forest.scores, jax.jit(forest.scores)):
+        with pytest.raises(InputError, match="weights are for On, and the features are nothing, "):
+            scores({"On": 1.0})
+    assert not forest.scores({"On": 0.0}).any()
+    assert sr.Forest.empty().scores({"On": 1.0}).tolist() == [0]
 
 
 def test_forests_share_one_index():

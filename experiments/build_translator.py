@@ -19,7 +19,9 @@ FLAGS = flags.FlagValues()
 flags.DEFINE_string("source", None, "Sentences to translate from.", FLAGS, required=True)
 flags.DEFINE_string("target", None, "Their translations, line for line.", FLAGS, required=True)
 flags.DEFINE_string("output", None, "The system's folder.", FLAGS, required=True)
-flags.DEFINE_bool("overwrite", False, "Replace a system there, and its tuned weights.", FLAGS)
+flags.DEFINE_bool(
+    "overwrite", False, "Replace a system there; its weights become weights.N.", FLAGS
+)
 flags.DEFINE_string("alignments", None, "Lines of source-target links from 0: 0-0 1-2.", FLAGS)
 flags.DEFINE_float(
     "tension", 2.5, "Without --alignments: how much to favour the diagonal.", 0, 100, FLAGS

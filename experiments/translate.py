@@ -4,11 +4,13 @@
     python -m experiments.translate --grammar=rules.gz --lm=en.arpa --weights=weights < test.zh
 
 Each input line gets one output line, or with --k_best its lines of a Moses k-best list. A line that
-is too long or fails is reported on standard error and gets an empty translation.
+is too long or fails is reported on standard error and gets an empty translation. The others go on,
+and the exit status is then 1.
 """
 
 import functools
 import logging
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -34,15 +36,11 @@ translator_flags.define(FLAGS)
 
 
 def _translate() -> None:
-    if FLAGS.forests_out:
-        inputs = [FLAGS.input, FLAGS.weights, FLAGS.lm, FLAGS.glue, *FLAGS.grammar]
-        cli.check_output("forests_out", FLAGS.forests_out, inputs)
     if FLAGS["distinct"].present and not FLAGS.k_best:
         raise flags.Error("--distinct and --nodistinct have no effect without --k_best")
     with translator_flags.start_workers(FLAGS) as workers:
+        _check_outputs()
         translator = translator_flags.load(FLAGS)
-        if FLAGS.grammars_out:
-            Path(FLAGS.grammars_out).mkdir(parents=True, exist_ok=True)
         results = translator_flags.decoding(FLAGS, workers)(
             translator,
             read_lines(FLAGS.input),
@@ -51,17 +49,33 @@ def _translate() -> None:
             forests=bool(FLAGS.forests_out),
             grammars_out=FLAGS.grammars_out,
         )
-        forests = _printing(results)
+        errors: list[str] = []
+        forests = _printing(results, errors)
         if FLAGS.forests_out:
             is_json = {".json", ".jsonl"} & set(Path(FLAGS.forests_out.lower()).suffixes[-2:])
             sr.write_forests(FLAGS.forests_out, forests, format="cdec" if is_json else "binary")
         else:
             for _ in forests:
                 pass
+    if errors:
+        sys.exit(1)  # Each has been reported, and so has their number.
 
 
-def _printing(results: Iterator[Any]) -> Iterator[Any]:
-    """Prints each translation as it comes, and passes on its forest."""
+def _check_outputs() -> None:
+    in_use = [FLAGS.weights, *translator_flags.files_in_use(FLAGS)]
+    if FLAGS.grammars_out:
+        folder = Path(FLAGS.grammars_out)
+        folder.mkdir(parents=True, exist_ok=True)
+        cli.check_output("grammars_out", folder / "grammar.0", in_use)
+        for path in (Path(path).resolve() for path in in_use if path):
+            is_numbered = re.fullmatch(r"grammar\.[0-9]+", path.name)
+            if folder.resolve() == (path.parent if is_numbered else path):
+                raise flags.Error(f"--grammars_out would overwrite {path}: choose another folder")
+    cli.check_output("forests_out", FLAGS.forests_out, in_use)
+
+
+def _printing(results: Iterator[Any], errors: list[str]) -> Iterator[Any]:
+    """Prints each translation as it comes, notes its error, and passes on its forest."""
     from tqdm import tqdm
     from tqdm.contrib.logging import logging_redirect_tqdm
 
@@ -69,6 +83,8 @@ def _printing(results: Iterator[Any]) -> Iterator[Any]:
     with logging_redirect_tqdm([logging.getLogger("semiring")]):
         for result in tqdm(results, "translating", unit=" lines", leave=False, disable=not shown):
             print(*result.k_best or [result.text], sep="\n", flush=True)
+            if result.error:
+                errors.append(result.error)
             yield result.forest
 
 

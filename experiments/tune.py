@@ -5,7 +5,8 @@
     python -m experiments.tune --model_dir=system --input=dev.zh --references=dev.tsv
 
 With --model_dir, or --grammar, it decodes --input and trains in turn until BLEU settles. Unless
-there is an --output, the best weights replace the folder's, which are kept as weights.previous.
+there is an --output, weights that decode better replace the folder's, and every earlier set stays
+there, as weights.1, weights.2 and so on.
 
 A line of --references has one sentence's references, separated by tabs and tokenised like the
 forests; it may start with its lattice's id. A weights file has `name value` lines. The scores
@@ -31,7 +32,9 @@ def _define_flags() -> None:
     switch, choice = flags.DEFINE_bool, flags.DEFINE_enum
     at: dict[str, Any] = {"flag_values": FLAGS}
     string("forests", None, "Forests, lattices or n-best lists, in any format.", **at)
-    string("references", None, "One line for each forest, or for each line of --input.", **at)
+    flags.DEFINE_multi_string(
+        "references", [], "A line for each forest or input; files add up.", **at
+    )
     string("weights", None, "Where to start. Default: those of --forests or --model_dir.", **at)
     string("output", None, "Where to write the tuned weights. Default: in --model_dir.", **at)
     choice("method", "risk", list(training_methods.METHODS), "The training criterion.", **at)
@@ -85,7 +88,7 @@ def _check_flags() -> None:
         raise flags.Error("tuning a translator needs --input to decode, and --references")
     if not FLAGS.output and not FLAGS.model_dir:
         raise flags.Error("give --output, the file for the tuned weights")
-    if (FLAGS.references is None) == (FLAGS.loss_feature is None):
+    if bool(FLAGS.references) == bool(FLAGS.loss_feature):
         raise flags.Error("give either --references or --loss_feature")
     reasons = training_methods.idle_flags(FLAGS)
     if FLAGS.loss_feature:
@@ -99,9 +102,10 @@ def _check_flags() -> None:
             raise flags.Error(f"--{name} has no effect with {reason}")
     if FLAGS.plot and Path(FLAGS.plot).suffix.lower() not in (".svg", ".png", ".pdf"):
         raise flags.Error("--plot must end in .svg, .png or .pdf")
-    inputs = [FLAGS.forests, FLAGS.symbols, FLAGS.references, FLAGS.input, FLAGS.lm, FLAGS.glue]
-    for name in ("output", "plot"):
-        cli.check_output(name, FLAGS[name].value, [*inputs, *FLAGS.grammar])
+    if FLAGS.forests:
+        inputs = [FLAGS.forests, FLAGS.symbols, *FLAGS.references]
+        cli.check_output("output", FLAGS.output, inputs)
+        cli.check_output("plot", FLAGS.plot, [*inputs, FLAGS.weights, FLAGS.output])
 
 
 def main(argv: Sequence[str] | None = None) -> None:

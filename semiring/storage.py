@@ -29,7 +29,7 @@ from semiring.files import (
 T = TypeVar("T")
 
 WORDS = np.uint8  # A list of words, as JSON in UTF-8.
-_PARTIAL, _LOCK = ".partial", ".lock"
+_PARTIAL, LOCK = ".partial", ".lock"
 _LARGEST_HEADER, _LARGEST_JSON = 2**16, 2**26
 
 
@@ -221,7 +221,7 @@ def holding(folder: Path, work: str) -> Iterator[None]:
     """Keeps other writers out of a folder, and deletes what a killed one left half written."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        lock = filelock.FileLock(folder / _LOCK, blocking=False).acquire()
+        lock = filelock.FileLock(folder / LOCK, blocking=False).acquire()
     except filelock.Timeout:
         raise BusyError(f"another process is {work} in {folder}") from None
     with lock:

@@ -13,7 +13,7 @@ from absl import flags
 
 import semiring as sr
 import semiring.translation as mt
-from semiring.files import InputError, name_of
+from semiring.files import InputError, PathLike, name_of
 from semiring.translation.grammar.dialects import Dialect, joshua_owners
 from semiring.translation.settings import InputFormat, Search, SearchMethod
 from semiring.workers import Workers
@@ -65,6 +65,14 @@ def start_workers(values: flags.FlagValues) -> Workers:
     if values.rule_features or values.span_features:
         sys.path.append(os.getcwd())  # `python -m` looks there, but `lbow` would not.
     return Workers(values.jobs, values.scheduler, preload=["semiring.translation.system.streaming"])
+
+
+def files_in_use(values: flags.FlagValues) -> list[PathLike | None]:
+    """What no output may overwrite, but for `--weights`, which `tune` may improve in place."""
+    from semiring.translation.system.folder import files_of
+
+    system = files_of(Path(values.model_dir)) if values.model_dir else []
+    return [values.input, values.lm, values.glue, *values.grammar, *system]
 
 
 def load(values: flags.FlagValues) -> "mt.Translator":

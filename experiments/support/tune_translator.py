@@ -1,6 +1,6 @@
 """`tune --model_dir` and `tune --grammar`: decoding and training in turn."""
 
-import functools
+import contextlib
 import logging
 from pathlib import Path
 
@@ -8,32 +8,49 @@ from absl import flags
 
 import semiring as sr
 import semiring.translation as mt
-from experiments.support import translator_flags
+from experiments.support import cli, translator_flags
 from experiments.support.training_methods import Training
 from semiring.files import read_lines
+from semiring.translation.system import folder
 
 _logger = logging.getLogger(__name__)
 
 
 def tune(values: flags.FlagValues) -> tuple[str, float, float]:
     """Writes the weights, and returns what it measured, before and after."""
-    with translator_flags.start_workers(values) as workers:
+    with translator_flags.start_workers(values) as workers, contextlib.ExitStack() as locks:
         lines, references = list(read_lines(values.input)), sr.read_references(values.references)
         if len(lines) != len(references):
             raise sr.InputError(
-                f"{values.input} has {len(lines):,} lines, but {values.references} has "
+                f"{values.input} has {len(lines):,} lines, but {values.references[0]} has "
                 f"{len(references):,}; each input needs one line of references"
             )
-        translator = translator_flags.load(values)
-        output = values.output or Path(values.model_dir, "weights")
-        if not values.output:
-            sr.write_weights(f"{output}.previous", sr.read_weights(output))
+        stored = Path(values.model_dir, folder.WEIGHTS) if values.model_dir else None
+        output = Path(values.output or stored or "")
+        if in_place := stored is not None and output.resolve() == stored.resolve():
+            locks.enter_context(folder.holding(Path(values.model_dir)))
+        else:
+            in_use = [*values.references, *translator_flags.files_in_use(values)]
+            cli.check_output("output", output, in_use)
+        translator, written = translator_flags.load(values), False
+
+        def write(weights: dict[str, float]) -> None:
+            """It is called with each improvement, so that an interruption loses little."""
+            nonlocal written
+            if in_place and not written:
+                folder.keep_weights(Path(values.model_dir))
+            sr.write_weights(output, weights)
+            written = True
+
         tuned = mt.tune_translator(
             *(translator, lines, references, Training(values)),
             rounds=values.rounds,
             tolerance=values.tolerance,
             decode=translator_flags.decoding(values, workers),
-            on_best=functools.partial(sr.write_weights, output),  # So an interruption loses little.
+            on_best=write,
+            to_beat=sr.read_weights(output) if in_place else translator.weights,
         )
-    _logger.info("wrote %s", output)
+        if not (written or in_place):
+            write(tuned.weights)
+    _logger.info("wrote %s" if written else "no weights decoded better, so %s is unchanged", output)
     return "BLEU", tuned.history[0]["bleu"], max(row["bleu"] for row in tuned.history)

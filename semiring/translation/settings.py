@@ -19,6 +19,7 @@ class InputFormat(Mode):
     AUTO = enum.auto()
     TEXT = enum.auto()
     PLF = enum.auto()
+    MOSES_PLF = enum.auto()  # Its scores are probabilities.
 
 
 class SearchMethod(Mode):

@@ -62,8 +62,10 @@ class Source:
         mode = InputFormat(input_format)
         if len(line) > limits.LINE_LENGTH:
             raise InputError(f"the line is over the limit of {limits.LINE_LENGTH:,} characters")
-        if mode is InputFormat.PLF or (mode is InputFormat.AUTO and _PLF.match(line)):
-            return cls.of(plf.parse(line, number))
+        if mode is InputFormat.AUTO and _PLF.match(line):
+            return cls.of(plf.parse(line, number, moses=None))
+        if mode in (InputFormat.PLF, InputFormat.MOSES_PLF):
+            return cls.of(plf.parse(line, number, moses=mode is InputFormat.MOSES_PLF))
         words = [*words_of(line), "|||"]
         return cls.of(words[: words.index("|||")])
 

@@ -1,12 +1,12 @@
 """Grammars in the text format of Joshua and cdec: `[X] ||| source ||| target ||| features`."""
 
-import functools
+import itertools
 import math
 import re
 from collections.abc import Iterator
 
 from semiring.files import InputError, PathLike, name_of, read_lines, write_atomically
-from semiring.formats.text import split_fields
+from semiring.formats.text import is_number, split_fields
 from semiring.translation import limits
 from semiring.translation.grammar.rules import Grammar, Rule, rule_text
 
@@ -20,12 +20,14 @@ def read_grammar(path: PathLike, *, joshua_owner: str | None = None) -> Grammar:
 
     Each line has a rule, but blank ones and `#` comments.
     A nonterminal is `[X,1]` or `[X]` in the source, and `[X,1]` or `[1]` in the target. Features
-    are `name=value` or bare values. A further field, such as the word alignment, is ignored.
+    are `name=value` or bare values, between spaces or semicolons. A further field, such as the word
+    alignment, is ignored.
 
     Args:
-      path: a plain, gzip or xz file.
-      joshua_owner: read bare values as Joshua does: negated, and named `tm_OWNER_0` and on. By
-        default they are read as cdec does: unchanged, and named `PhraseModel_0` and on.
+      path: a plain or compressed file.
+      joshua_owner: read bare values as Joshua does: negated, and named `tm_OWNER_0` and on by their
+        place among the bare ones. By default they are read as cdec does: unchanged, and named
+        `PhraseModel_0` and on by their place among all the rule's features.
     """
 
     def rules() -> Iterator[Rule]:
@@ -103,28 +105,33 @@ def _target(tokens: list[str], tails: list[str], positions: dict[int, int]) -> l
 
 
 def _features(tokens: list[str], joshua_owner: str | None) -> dict[str, float]:
-    prefix, sign = ("PhraseModel", 1.0) if joshua_owner is None else (f"tm_{joshua_owner}", -1.0)
     features: dict[str, float] = {}
-    bare = iter(_numbered(prefix, len(tokens)))
-    for token in tokens:
+    named = 0
+    for token in itertools.chain.from_iterable(map(_separated, tokens)):
         name, _, text = token.rpartition("=")
-        try:
-            value = float(text)
-        except ValueError:
-            value = math.nan
-        if not math.isfinite(value) or "_" in text:
+        if not _is_feature(token) or not math.isfinite(value := float(text)):
             raise InputError(f"expected a finite number or name=number, but found {token[:60]!r}")
-        if not name:
-            name, value = next(bare), sign * value
+        if name:
+            named += 1
+        elif joshua_owner is None:
+            name = f"PhraseModel_{len(features)}"
+        else:
+            name, value = f"tm_{joshua_owner}_{len(features) - named}", -value
         if name in features:
             raise InputError(f"the feature {name!r} has two values")
         features[name] = value
     return features
 
 
-@functools.lru_cache
-def _numbered(prefix: str, count: int) -> list[str]:
-    return [f"{prefix}_{index}" for index in range(count)]
+def _separated(token: str) -> list[str]:
+    """cdec takes `;` for a space. Joshua lets a name have one, as in `pair_;=1`."""
+    parts = [part for part in token.split(";") if part]
+    return [token] if token.count("=") == 1 and not all(map(_is_feature, parts)) else parts
+
+
+def _is_feature(token: str) -> bool:
+    name, equals, text = token.rpartition("=")
+    return bool(name) == bool(equals) and is_number(text)
 
 
 def write_grammar(path: PathLike, grammar: Grammar) -> None:

@@ -22,8 +22,18 @@ from semiring.translation.lm.automaton import (
     build_table,
 )
 
+# The headings of IRSTLM's files that look like ARPA, but whose numbers are no log probabilities.
+_IRSTLM = re.compile(r"(?P<intermediate>iARPA)|qARPA[\s0-9]*")
 _COUNT = re.compile(r"ngram\s+([0-9]{1,4})\s*=\s*([0-9]{1,18})")
 _LONGEST_COMMENT = 10_000  # Lines before `\data\`.
+_INTERMEDIATE = (
+    "this is IRSTLM's intermediate format, whose numbers are not yet interpolated; make an ARPA "
+    "file of it with `compile-lm --text=yes IN OUT`"
+)
+_QUANTISED = (
+    "this is IRSTLM's quantised format, whose numbers are codes; give the model that it was made "
+    "from, after `compile-lm --text=yes IN OUT`"
+)
 
 _logger = logging.getLogger(__name__)
 
@@ -46,6 +56,8 @@ class _Reader:
     def read(self) -> tuple[Names, np.ndarray, int]:
         while self.line != "\\data\\":
             self.next_line("a \\data\\ line, so it is no ARPA file")
+            if match := _IRSTLM.fullmatch(self.line):
+                raise self.error(_INTERMEDIATE if match["intermediate"] else _QUANTISED)
             if self.number > _LONGEST_COMMENT:
                 raise self.error("there is still no \\data\\ line, so this is no ARPA file")
         counts: list[int] = []

@@ -19,6 +19,11 @@ from semiring.translation.lm.automaton import EMPTY, ROW, SPECIAL_WORDS, START, 
 _LAYOUT = storage.Layout(
     "language model", {"words": storage.WORDS, "table": ROW, "order": np.int64}
 )
+_OTHER_BINARIES = {
+    (b"mmap lm ",): ("KenLM", "give the ARPA file instead"),
+    (b"blmt", b"Qblmt"): ("IRSTLM", "convert it with `compile-lm --text=yes IN OUT`"),
+    (b"SRILM_BIN",): ("SRILM", "convert it with `ngram -order N -lm IN -write-lm OUT`"),
+}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -63,8 +68,9 @@ class LanguageModel:
         if Path(path).is_file():
             with open_binary(path) as stream:
                 start = stream.read(9)
-            if start.startswith(b"mmap lm "):
-                raise InputError(f"{path} is in KenLM's binary format; give the ARPA file instead")
+            for magic, (tool, remedy) in _OTHER_BINARIES.items():
+                if start.startswith(magic):
+                    raise InputError(f"{path} is in {tool}'s binary format; {remedy}")
             if start[4:] == b"\0\0\0\0{":  # A safetensors header. Text has no zero bytes.
                 return cls.map(path)
         return cls(*arpa.read(path))

@@ -65,8 +65,8 @@ def build_system(
       subsample_for: files of source sentences. If there are any, only the pairs that `subsample`
         chooses for them, with `subsample_examples`, are aligned and indexed.
       settings: the limits on the rules that the system will extract.
-      overwrite: whether to replace a system that is in `output`, with its tuned weights. Other
-        files there are left alone, and a build that fails changes nothing.
+      overwrite: whether to replace a system that is in `output`, whose weights are then kept as
+        `weights.N`. Other files there are left alone, and a build that fails changes nothing.
       progress: whether to show a bar, if standard error is a terminal.
     """
     lm_texts, subsample_for = _listed(lm_texts), _listed(subsample_for)

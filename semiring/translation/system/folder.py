@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -22,7 +24,9 @@ INDEX, LM, WEIGHTS, MANIFEST = _FILES = (
     "weights",
     "system.json",
 )
+_PREVIOUS = "weights.previous"
 _VERSION = 1
+_WORK = "building or tuning"
 
 
 class _Manifest(msgspec.Struct):
@@ -92,22 +96,51 @@ def _read_settings(folder: Path) -> ExtractionSettings:
         return ExtractionSettings(**settings)
 
 
+def files_of(folder: Path) -> list[Path]:
+    """What a system needs, and its earlier weights."""
+    return [*(folder / name for name in (*_FILES, _PREVIOUS)), *_earlier_weights(folder).values()]
+
+
+def _earlier_weights(folder: Path) -> dict[int, Path]:
+    paths = folder.glob(f"{WEIGHTS}.*")
+    return {int(path.suffix[1:]): path for path in paths if re.fullmatch(r"\.[0-9]+", path.suffix)}
+
+
+def keep_weights(folder: Path) -> None:
+    """Copies the weights to `weights.previous`, and for good to `weights.1`, `weights.2`, ..."""
+    for path in filter(Path.is_file, (folder / _PREVIOUS, folder / WEIGHTS)):
+        earlier, content = _earlier_weights(folder), path.read_bytes()
+        if content not in map(Path.read_bytes, earlier.values()):
+            storage.write_file(folder / f"{WEIGHTS}.{max(earlier, default=0) + 1}", content)
+        if path.name == WEIGHTS:
+            storage.write_file(folder / _PREVIOUS, content)
+
+
+def holding(folder: Path) -> contextlib.AbstractContextManager[None]:
+    """Keeps other builders and tuners out of a system."""
+    _read_settings(folder)
+    return storage.holding(folder, _WORK)
+
+
 @contextlib.contextmanager
 def drafting(output: Path, settings: ExtractionSettings, *, overwrite: bool) -> Iterator[Path]:
     """Yields a place for a system's other files, which move into `output` once all are whole."""
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is a file, but a system is a folder; choose another name")
-    if not overwrite and (taken := [name for name in _FILES if (output / name).exists()]):
-        raise InputError(
-            f"{output} already has {', '.join(taken)}; choose another folder, or pass --overwrite"
-        )
     is_new = not output.exists()
-    try:
-        with storage.replacing(output, _FILES) as draft:
-            yield draft
-            storage.write_json(draft / MANIFEST, _Manifest(_VERSION, vars(settings)))
-            # It goes first and comes last, so that two systems never load mixed.
-            (output / MANIFEST).unlink(missing_ok=True)
-    finally:
-        if is_new and output.is_dir() and not any(output.iterdir()):
-            output.rmdir()
+    with storage.holding(output, _WORK):
+        if not overwrite and (taken := [name for name in _FILES if (output / name).exists()]):
+            raise InputError(
+                f"{output} already has {', '.join(taken)}; choose another folder, or pass "
+                "--overwrite"
+            )
+        try:
+            with storage.replacing(output, _FILES) as draft:
+                yield draft
+                storage.write_json(draft / MANIFEST, _Manifest(_VERSION, vars(settings)))
+                keep_weights(output)
+                # It goes first and comes last, so that two systems never load mixed.
+                (output / MANIFEST).unlink(missing_ok=True)
+        finally:
+            if is_new and {path.name for path in output.iterdir()} <= {storage.LOCK}:
+                shutil.rmtree(output, ignore_errors=True)

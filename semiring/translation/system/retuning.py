@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from semiring.bleu import Sentence, corpus_bleu
 from semiring.files import InputError
@@ -30,6 +30,7 @@ def tune_translator(
     patience: int = 2,
     decode: Callable[..., Iterable[Translation]] = translate_lines,
     on_best: Callable[[dict[str, float]], None] | None = None,
+    to_beat: Mapping[str, float] | None = None,
 ) -> Tuned:
     """Tunes a translator's weights, by decoding and training in turn until BLEU settles.
 
@@ -47,6 +48,7 @@ def tune_translator(
       patience: stop after this many rounds in a row without progress.
       decode: `translate_lines`, perhaps with workers or other options bound to it.
       on_best: called with the weights each time that they are the best so far.
+      to_beat: weights in use. `on_best` is called only with those that decode better than these.
 
     Returns:
       The weights whose own decoding scored best, which may be the first ones. The history has the
@@ -58,20 +60,27 @@ def tune_translator(
         raise InputError("rounds and patience must be 1 or more, and tolerance 0 or more")
     weights = dict(translator.weights)
     best, best_bleu, idle, history = weights, -math.inf, 0, []
+
+    def evaluate(weights: Mapping[str, float], *, forests: bool) -> tuple[list[Translation], float]:
+        decoder = dataclasses.replace(translator, weights=weights)
+        results = list(decode(decoder, lines, forests=forests))
+        return results, corpus_bleu([split_fields(result.text) for result in results], references)
+
+    bar = -math.inf
+    if to_beat is not None and to_beat != weights:
+        bar = evaluate(to_beat, forests=False)[1]
+        _logger.info("the weights to beat: BLEU %.2f", bar)
     earlier: list[list[Forest]] = [[] for _ in lines]
     for number in range(rounds + 1):
-        results = list(
-            decode(dataclasses.replace(translator, weights=weights), lines, forests=True)
-        )
+        results, bleu = evaluate(weights, forests=True)
         if not any(result.text for result in results) and not number:
             raise InputError("no line has a translation, so there is nothing to tune")
-        bleu = corpus_bleu([split_fields(result.text) for result in results], references)
         _logger.info("round %d: BLEU %.2f", number, bleu)
         history.append({"round": number, "bleu": bleu})
         idle = 0 if bleu > best_bleu + tolerance else idle + 1
         if bleu > best_bleu:
             best, best_bleu = weights, bleu
-            if on_best:
+            if on_best and bleu > bar and best != to_beat:
                 on_best(best)
         if number == rounds or idle >= patience:
             break

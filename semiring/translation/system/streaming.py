@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from semiring.translation.system.translator import Translator
 from semiring.workers import Workers
 
 _SUSPECT_SHARE = 1 / 3  # Of unknown words.
+_CUT = re.compile(r"(?<![^ \t])\|\|\|[ \t]+[^ \t]")
 _logger = logging.getLogger(__name__)
 
 
@@ -66,7 +68,7 @@ def translate_lines(
       translator: the decoder.
       lines: sentences or lattices.
       workers: where to decode. By default, in this process.
-      input_format: `text`, `plf`, or `auto` to tell each line by its opening brackets.
+      input_format: `text`, `plf`, `moses_plf`, or `auto` to tell a lattice by its brackets.
       k_best: the length of each k-best list.
       distinct: whether the lists hold strings, each by its best derivation, or derivations.
       forests: whether to return the forests.
@@ -76,7 +78,7 @@ def translate_lines(
     """
     folders = (folder and Path(folder).resolve() for folder in (grammars_in, grammars_out))
     job = _Job(translator, InputFormat(input_format), k_best, distinct, forests, *folders)  # type: ignore[arg-type]
-    results = (workers or Workers()).map(job, enumerate(lines), job.killed)
+    results = (workers or Workers()).map(job, enumerate(_noting_cuts(lines, name)), job.killed)
     failures, number, translated, unknown = 0, 0, 0, 0.0
     for number, result in enumerate(results, 1):
         failures += result.error is not None
@@ -93,6 +95,17 @@ def translate_lines(
             "the source of the corpus or the grammar?",
             *(name, min(100 * unknown / translated, 100)),
         )
+
+
+def _noting_cuts(lines: Iterable[str], name: PathLike) -> Iterator[str]:
+    """Warns of the first line that loses text, and at the end counts them."""
+    count = 0
+    for number, line in enumerate(lines, 1):
+        if _CUT.search(line) and (count := count + 1) == 1:
+            _logger.warning("%s, line %d: the text after ||| is not translated", name, number)
+        yield line
+    if count > 1:
+        _logger.warning("%s: %d lines have text after |||, which is not translated", name, count)
 
 
 def moses_lines(forest: Forest, derivations: list[Derivation], sentence: int) -> list[str]:
@@ -169,5 +182,5 @@ class _Job:
 
     @staticmethod
     def _file(folder: Path, index: int) -> Path:
-        names = [folder / f"grammar.{index}{suffix}" for suffix in ("", ".gz", ".xz")]
+        names = [folder / f"grammar.{index}{suffix}" for suffix in ("", ".gz", ".xz", ".bz2")]
         return next(filter(Path.exists, names), names[0])

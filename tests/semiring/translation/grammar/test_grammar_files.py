@@ -21,7 +21,8 @@ def read(tmp_path, text, **options):
     [
         "[S] ||| [A,1] de [,,2] ||| [,,2] of [A,1] ||| 0.5 rare=1",
         "[S] ||| [A] de [,]|||[2] of [1]|||0.5 rare=1",
-        "[S] ||| [A] de [,] ||| [2] of [1] ||| rare=1 5e-1 ||| 1-1",
+        "[S] ||| [A] de [,] ||| [2] of [1] ||| PhraseModel_0=5e-1 rare=1 ||| 1-1",
+        "[S] ||| [A] de [,] ||| [2] of [1] ||| ;0.5; ;rare=1;0;",
         "\ufeff# Note\r\n\r\n [S]\t|||  [A,2] de [,,1]\t||| [,,1] of [A,2] ||| +.5 rare=1.0 0 \r\n",
     ],
 )
@@ -33,6 +34,21 @@ def test_every_spelling_gives_the_same_rule(line, tmp_path):
 def test_joshua_negates_bare_values_alone(tmp_path):
     (rule,) = read(tmp_path, "[X] ||| a ||| b ||| 2 rare=1 -3", joshua_owner="pt")
     assert rule.features == {"tm_pt_0": -2, "rare": 1, "tm_pt_1": 3}
+
+
+@pytest.mark.parametrize(
+    ("text", "cdec", "joshua"),
+    [
+        ("n=1 7", {"n": 1, "PhraseModel_1": 7}, {"n": 1, "tm_x_0": -7}),
+        ("n=0;3;m=2", {"PhraseModel_1": 3, "m": 2}, {"tm_x_0": -3, "m": 2}),
+        ("4;n=2", {"PhraseModel_0": 4, "n": 2}, {"tm_x_0": -4, "n": 2}),
+        ("pair_;=1 ;=2", {"pair_;": 1, ";": 2}, {"pair_;": 1, ";": 2}),
+    ],
+)
+def test_each_tool_numbers_bare_values_in_its_own_way(tmp_path, text, cdec, joshua):
+    for owner, features in ((None, cdec), ("x", joshua)):
+        (rule,) = read(tmp_path, f"[X] ||| a ; ||| b;c ||| {text}", joshua_owner=owner)
+        assert rule[1:4] == (("a", ";"), ("b;c",), features)
 
 
 def test_brackets_and_bars_may_be_words_and_a_target_may_be_empty(tmp_path):
@@ -57,6 +73,10 @@ def test_brackets_and_bars_may_be_words_and_a_target_may_be_empty(tmp_path):
         ("[X] ||| a ||| b ||| 0,5", "finite number"),
         ("[X] ||| a ||| b ||| p=nan", "finite number"),
         ("[X] ||| a ||| b ||| p=1 p=2", "two values"),
+        ("[X] ||| a ||| b ||| PhraseModel_1=1 2", "two values"),
+        ("[X] ||| a ||| b ||| p=1;q=;r=2", "found 'q='"),
+        ("[X] ||| a ||| b ||| =1", "finite number"),
+        ("[X] ||| a ||| b ||| 1e999", "finite number"),
     ],
 )
 def test_a_malformed_rule_is_reported_with_its_file_and_line(line, message, tmp_path):

@@ -228,6 +228,13 @@ def test_every_stored_form_gives_the_same_scores(tmp_path):
     assert len(pickle.dumps(mapped)) < 1000 < mapped.table.nbytes
 
 
+@pytest.mark.parametrize("start", ["iARPA\n", "\niARPA\r\n", "qARPA 2 256 256\n", "blmt 2 5 3\n"])
+def test_irstlms_own_formats_are_refused_with_the_command_that_converts_them(tmp_path, start):
+    with pytest.raises(InputError, match=r"IRSTLM's .* `compile-lm --text=yes"):
+        load(tmp_path, start + ARPA)
+    assert load(tmp_path, f"Compiled from an iARPA file.\n{ARPA}").order
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [

@@ -9,6 +9,7 @@ import pytest
 import semiring as sr
 from experiments import translate, tune
 from experiments.support import runtime
+from semiring import storage
 from semiring.training.corpus import Tuned
 from semiring.translation import (
     Grammar,
@@ -49,8 +50,32 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+def run_failing(arguments):
+    with pytest.raises(SystemExit) as ending:
+        translate.main(arguments)
+    assert ending.value.code == 1
+
+
+def test_dropped_text_is_reported(capsys, folder):
+    (folder / "input").write_text("mao |||\nmao ||| a cat\nmao\rmao\n||| mao\n")
+    translate.main(FILES)
+    output, log = capsys.readouterr()
+    assert output == "a cat\na cat\na cat a cat\n\n"
+    assert "input, line 2: the text after ||| is not translated" in log
+    assert "input: 2 lines have text after |||" in log
+
+
+def test_probabilities_in_a_lattice_need_their_format(capsys, folder):
+    (folder / "input").write_text("((('mao',0.001,1),('gou',0.002,1),),(('mao',1,1),),)\n")
+    run_failing([*FILES, "--k_best=1"])
+    assert "moses_plf" in capsys.readouterr().err
+    for name, score in (("plf", "1.001"), ("moses_plf", "-6.90775")):
+        translate.main([*FILES, "--k_best=1", f"--input_format={name}"])
+        assert f"SourcePath= {score}" in capsys.readouterr().out
+
+
 def test_every_line_keeps_its_place_and_failures_are_reported(capsys):
-    translate.main([*FILES, "--forests_out=out.forests"])
+    run_failing([*FILES, "--forests_out=out.forests"])
     output, log = capsys.readouterr()
     assert output == OUTPUT
     assert "input, line 3: its length, 7, is over the limit of 6" in log
@@ -68,7 +93,7 @@ def test_input_that_is_not_tokenised_like_the_grammar_is_reported(capsys, folder
 
 
 def test_k_best_lists_are_read_back_with_their_features(capsys, folder):
-    translate.main([*FILES, "--k_best=2"])
+    run_failing([*FILES, "--k_best=2"])
     (folder / "lists").write_text(capsys.readouterr().out)
     lists, weights = list(sr.read_forests("lists")), sr.read_weights("weights") | {"SourcePath": 1}
     assert len(lists) == 6
@@ -77,9 +102,12 @@ def test_k_best_lists_are_read_back_with_their_features(capsys, folder):
 
 
 def test_written_grammars_give_the_same_translations(capsys):
-    translate.main([*FILES, "--grammars_out=grammars"])
-    translate.main([*FILES[1:], "--grammar=grammars"])
+    run_failing([*FILES, "--grammars_out=grammars"])
+    run_failing([*FILES[1:], "--grammar=grammars"])
     assert capsys.readouterr().out == OUTPUT * 2
+    for given in ("grammars", "grammars/grammar.3"):
+        with pytest.raises(SystemExit, match="--grammars_out would overwrite"):
+            translate.main([*FILES[1:], f"--grammar={given}", "--grammars_out=grammars"])
 
 
 def test_joshuas_weights_choose_its_conventions_and_stray_ones_are_named(
@@ -142,7 +170,7 @@ def test_a_line_that_kills_its_worker_keeps_its_place(caplog):
 
 def test_a_dask_cluster_gives_the_same_output(capsys):
     distributed = pytest.importorskip("distributed")
-    translate.main(FILES)
+    run_failing(FILES)
     with distributed.LocalCluster(
         n_workers=2,
         threads_per_worker=1,
@@ -153,27 +181,76 @@ def test_a_dask_cluster_gives_the_same_output(capsys):
         scheduler_kwargs={"dashboard": False},
         worker_dashboard_address=None,
     ) as cluster:
-        translate.main([*FILES, f"--scheduler={cluster.scheduler_address}"])
+        run_failing([*FILES, f"--scheduler={cluster.scheduler_address}"])
         assert cluster.scheduler.n_tasks >= len(INPUT.splitlines())
     assert capsys.readouterr().out == OUTPUT * 2
 
 
-def test_three_commands_lead_from_a_corpus_to_tuned_translations(capsys, folder):
+MODEL = ["--model_dir=system", "--input=dev.zh"]
+TUNING = [*MODEL, "--method=mert", "--restarts=0"]
+
+
+@pytest.fixture
+def system(folder):
     pairs = [("mao shui le ma", "is a cat asleep")] * 3 + [("mao shui le ma", "is the cat asleep")]
     (folder / "zh").write_text("".join(f"{source}\n" for source, _ in pairs))
     (folder / "en").write_text("".join(f"{target}\n" for _, target in pairs))
     (folder / "links").write_text("0-1 0-2 1-3 2-3 3-0\n" * 4)
     (folder / "dev.zh").write_text("mao shui le ma\n")
-    (folder / "dev.en").write_text("is the cat asleep\n")
-    start = build_system("zh", "en", "system", alignments="links").weights
-    model = ["--model_dir=system", "--input=dev.zh"]
-    translate.main(model)
-    tune.main([*model, "--references=dev.en", "--method=mert", "--restarts=0"])
-    translate.main(model)
+    (folder / "the.en").write_text("is the cat asleep\n")
+    (folder / "a.en").write_text("is a cat asleep\n")
+    (folder / "other.en").write_text("does it sleep\n")
+    return build_system("zh", "en", "system", alignments="links")
+
+
+def weight_files(system):
+    return {path.name: sr.read_weights(path) for path in system.folder.glob("weights*")}
+
+
+def test_three_commands_lead_from_a_corpus_to_tuned_translations(capsys, system):
+    translate.main(MODEL)
+    tune.main([*TUNING, "--references=the.en", "--references=other.en"])
+    translate.main(MODEL)
     before, report, after = capsys.readouterr().out.splitlines()
     assert (before, after) == ("is a cat asleep", "is the cat asleep")
     assert report.endswith("100.00 after")
-    assert sr.read_weights("system/weights.previous") == start
+    assert sr.read_weights("system/weights.previous") == system.weights
+
+
+def test_only_better_weights_replace_the_stored_ones_and_every_set_is_kept(system, folder):
+    sr.write_weights("system/weights.previous", {"Glue": 7})  # With no numbered copy.
+    tune.main([*TUNING, "--references=the.en"])
+    first = weight_files(system)
+    assert (first["weights.1"], first["weights.2"]) == ({"Glue": 7}, system.weights)
+
+    sr.write_weights("worse", system.weights)
+    for options in ([], ["--weights=worse"], ["--weights=worse", "--output=system/weights"]):
+        tune.main([*TUNING, "--references=the.en", *options])
+        assert weight_files(system) == first
+
+    tune.main([*TUNING, "--references=a.en", "--weights=worse"])
+    kept = dict.fromkeys(["weights.3", "weights.previous"], first["weights"])
+    assert weight_files(system) == first | kept | {"weights": system.weights}
+
+
+def test_a_failed_tuning_leaves_an_earlier_output(system, folder):
+    before = (folder / "weights").read_text()
+    with pytest.raises(SystemExit, match="--fixed"):
+        tune.main([*TUNING, "--references=a.en", "--output=weights", "--fixed=Gleu"])
+    assert (folder / "weights").read_text() == before
+    tune.main([*TUNING, "--references=a.en", "--output=weights"])
+    assert sr.read_weights("weights") == system.weights
+
+
+def test_a_system_is_safe_from_outputs_and_from_a_second_tuner(system):
+    sr.write_weights("system/weights.1", {"Glue": 7})
+    for name in ("lm.safetensors", "system.json", "weights.1"):
+        with pytest.raises(SystemExit, match=f"would overwrite system/{name}"):
+            translate.main([*MODEL, f"--forests_out=system/{name}"])
+        with pytest.raises(SystemExit, match=f"would overwrite system/{name}"):
+            tune.main([*TUNING, "--references=a.en", f"--output=system/{name}"])
+    with storage.holding(system.folder, "tuning"), pytest.raises(SystemExit, match="another proc"):
+        tune.main([*TUNING, "--references=the.en"])
 
 
 def test_retuning_remembers_earlier_rounds_and_returns_the_best_decoded_weights():

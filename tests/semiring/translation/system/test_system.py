@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from experiments import benchmark, build_translator
+from semiring import storage
 from semiring.files import InputError
 from semiring.formats.weights import write_weights
 from semiring.translation import Source, System, build_system
@@ -116,6 +117,29 @@ def test_nothing_is_lost():
     new = build("--overwrite", "--lm_order=2")
     assert (new.lm.order, new.weights["Glue"], files("system")["notes"]) == (2, 0, b"mine")
     assert old.lm.score("a red house") == score
+    assert files("system")["weights.1"] == before["weights"]
+
+
+def test_a_stray_carriage_return_keeps_the_pairs_aligned():
+    Path("es").write_bytes(b"la\rcasa\nroja\nflor\n")
+    Path("en").write_bytes(b"the house\r\nred\r\nflower\r\r\n")
+    Path("links").write_text("0-0 1-1\n0-0\n0-0\n")
+    system = build("--target=en", "--alignments=links", "--max_symbols=1")
+    assert rules(system, "casa roja flor") == {
+        ("casa", "house"),
+        ("roja", "red"),
+        ("flor", "flower"),
+    }
+
+
+def test_a_second_builder_is_refused_and_a_killed_ones_files_are_removed():
+    with storage.holding(Path("system"), "building"):
+        Path("system/.draft.partial").mkdir()
+        with pytest.raises(SystemExit, match="another process is building or tuning in system"):
+            build()
+        assert Path("system/.draft.partial").exists()
+    build()
+    assert not Path("system/.draft.partial").exists()
 
 
 @pytest.mark.parametrize(

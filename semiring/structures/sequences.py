@@ -42,8 +42,10 @@ class LinearChain(Structure):
 
     def scores(self, emissions: Any, transitions: Any = 0.0) -> jax.Array:
         """`emissions[t, state]`, and `transitions[old, new]` or `transitions[t, old, new]`."""
-        transitions = jnp.asarray(transitions)
-        return self._gather(emissions, transitions[None] if transitions.ndim == 2 else transitions)
+        shape = self.shapes["transitions"]
+        if np.shape(transitions) == shape[1:]:
+            transitions = jnp.broadcast_to(jnp.asarray(transitions), shape)
+        return self._gather(emissions, transitions)
 
     def decode(self, derivation: Any) -> list[int]:
         """The state at each position."""

@@ -1,7 +1,7 @@
 """What every structure shares: a graph, and the map between its edges and natural tensors."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -34,24 +34,33 @@ class Structure:
         """Sums per-edge values into tensors of `shapes`: a tuple, or the tensor if there is one.
 
         This is the transpose of `scores`. Edge marginals become the parts' marginals, and a
-        derivation's counts become indicators.
+        derivation's counts become indicators. For max-marginals, use `max_parts`.
         """
+        return self._reduced(jax.ops.segment_sum, values)
+
+    def max_parts(self, values: Any) -> Any:
+        """`parts` with a maximum for the sum, which turns edges' max-marginals into the parts'.
+
+        A part that no edge uses gets -inf.
+        """
+        return self._reduced(jax.ops.segment_max, values)
+
+    def _reduced(self, reduce: Callable[..., jax.Array], values: Any) -> Any:
         values = jnp.asarray(values)
         if values.shape != (self.graph.num_edges,):
             raise InputError(f"expected a value for each of {self.graph.num_edges} edges")
         tensors = tuple(
-            jax.ops.segment_sum(values, self.entries[name], math.prod(shape)).reshape(shape)
+            reduce(values, self.entries[name], math.prod(shape)).reshape(shape)
             for name, shape in self.shapes.items()
         )
         return tensors if len(tensors) > 1 else tensors[0]
 
     def _gather(self, *tensors: Any) -> jax.Array:
-        """Sums the entries that each edge uses. A scalar, or an axis of size 1, is broadcast."""
+        """Sums the entries that each edge uses. Only a scalar is broadcast."""
         arrays = [jnp.asarray(tensor) for tensor in tensors]
         total = jnp.zeros(self.graph.num_edges, jnp.result_type(*arrays, float))
         for (name, shape), array in zip(self.shapes.items(), arrays, strict=True):
-            fits = all(size in (1, full) for size, full in zip(array.shape, shape, strict=False))
-            if array.ndim not in (0, len(shape)) or not fits:
+            if array.shape not in ((), shape):
                 raise InputError(
                     f"{name} must have shape {shape}, not {array.shape}; for a batch, use jax.vmap"
                 )

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from semiring.core.checks import check_size
@@ -91,8 +92,11 @@ class DependencyTrees(Structure):
             builder.edges(covered[j], rooted[i], rightward[i, j])
         super().__init__(builder, int(root))
 
-    def scores(self, arcs: Any, roots: Any = 0.0) -> jax.Array:
-        """`arcs[head, dependent]`, whose diagonal is never read, and `roots[word]`."""
+    def scores(self, arcs: Any, roots: Any = None) -> jax.Array:
+        """`arcs[head, dependent]` and `roots[word]`, which defaults to the diagonal of `arcs`."""
+        if roots is None:
+            arcs = jnp.asarray(arcs)
+            roots = arcs.diagonal() if arcs.ndim == 2 else arcs
         return self._gather(arcs, roots)
 
     def decode(self, derivation: Any) -> list[int]:

@@ -227,6 +227,32 @@ def test_shared_transitions_broadcast_over_positions():
     chex.assert_trees_all_equal(tags.scores(0, transitions), tags.scores(jnp.zeros((4, 3)), each))
 
 
+@pytest.mark.parametrize("name", TYPICAL)
+def test_an_axis_of_size_one_is_refused(name):
+    structure, tensors, _ = prepare(TYPICAL[name])
+    for index, tensor in enumerate(tensors):
+        for axis in range(tensor.ndim):
+            with pytest.raises(InputError, match=f"{list(structure.shapes)[index]} must have"):
+                structure.scores(*tensors[:index], tensor.take([0], axis), *tensors[index + 1 :])
+
+
+def test_max_parts_are_the_best_scores_through_each_part():
+    structure, tensors, totals = prepare(TYPICAL["chain"])
+    expected = [np.full_like(tensor, -np.inf) for tensor in tensors]
+    for total, (_, entries) in zip(totals, TYPICAL["chain"].outputs, strict=True):
+        for tensor, *index in entries:
+            expected[tensor][*index] = max(expected[tensor][*index], total)
+    found = structure.max_parts(sr.max_marginals(structure.graph, structure.scores(*tensors)))
+    chex.assert_trees_all_close(list(found), expected, atol=1e-5)
+
+
+def test_the_diagonal_of_arcs_scores_the_roots_unless_they_are_given():
+    trees, arcs = sr.DependencyTrees(3), np.diag([0.0, 5.0, 1.0])
+    for roots, root, score in [(None, 1, 5), (np.array([0.0, 0.0, 2.0]), 2, 2)]:
+        (best,) = sr.k_best(trees.graph, trees.scores(arcs, roots), 1)
+        assert (trees.decode(best).index(-1), best.score) == (root, score)
+
+
 def test_a_forbidden_kind_of_step():
     edits = sr.MonotoneAlignment(2, 3)
     assert len(sr.k_best(edits.graph, edits.scores(-jnp.inf), 100)) == math.comb(5, 2)

@@ -1,9 +1,10 @@
-"""Corpus BLEU from statistics that add up over sentences, and the paired bootstrap.
+"""The one BLEU: statistics that add up over sentences, their score, and the paired bootstrap.
 
 Sentences are lists of words, which are compared as they are. The scores are those of sacrebleu
 with `tokenize="none"`, which is too slow to call for every step of a line search.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -74,22 +75,35 @@ def bleu_statistics(
     return np.array(rows, np.int64).reshape(-1, NUM_STATISTICS)
 
 
-def bleu_score(statistics: Any) -> Any:
+def bleu_score(statistics: Any, order: int = ORDER) -> Any:
     """BLEU from 0 to 100, of statistics that are already summed: shape (..., 10) gives (...).
 
-    It is min(1, exp(1 - reference length / length)) times the geometric mean of the precisions.
-    The kth order without a match counts 2**-k matches. With no match at all, or no 4-gram, it is 0.
+    It is min(1, exp(1 - reference length / length)) times the geometric mean of the precisions up
+    to `order`. The kth order without a match counts 2**-k matches. With no match at all, or no
+    n-gram of the highest order, it is 0.
 
     >>> print(f"{bleu_score([4, 3, 2, 1, 4, 3, 2, 1, 4, 5]):.2f}")
     77.88
     """
-    statistics = np.asarray(statistics, np.float64)
-    matches, totals = statistics[..., MATCHES], statistics[..., TOTALS]
-    defined = (matches[..., 0] > 0) & (totals[..., -1] > 0)
-    matches = np.where(matches > 0, matches, 0.5 ** np.cumsum(matches <= 0, axis=-1))
-    precision = np.log(matches / np.where(totals > 0, totals, 1)).mean(axis=-1)
-    shortfall = statistics[..., REFERENCE_LENGTH] / np.where(defined, statistics[..., LENGTH], 1)
-    return (100 * defined * np.exp(precision + np.minimum(0, 1 - shortfall)))[()]
+    columns = np.moveaxis(np.asarray(statistics, np.float64), -1, 0)
+    matches, totals = columns[MATCHES][:order], columns[TOTALS][:order]
+    smoothed = np.where(matches > 0, matches, 0.5 ** np.cumsum(matches <= 0, axis=0))
+    precisions = smoothed / np.where(totals > 0, totals, np.inf)
+    return 100 * (matches[0] > 0) * of_precisions(precisions, *columns[[LENGTH, REFERENCE_LENGTH]])
+
+
+def sentence_bleu(matches: Sequence[Any] | np.ndarray, length: Any, reference_length: Any) -> Any:
+    """BLEU from 0 to 1, with 1 added to the matches and totals above unigrams."""
+    higher = [(matches[n] + 1) / (np.maximum(length - n, 0) + 1) for n in range(1, ORDER)]
+    return of_precisions([matches[0] / np.maximum(length, 1), *higher], length, reference_length)
+
+
+def of_precisions(
+    precisions: Sequence[Any] | np.ndarray, length: Any, reference_length: Any
+) -> Any:
+    """The brevity penalty times the geometric mean of the orders' precisions. Arrays broadcast."""
+    shortfall = reference_length / np.where(length > 0, length, 1)
+    return np.exp(np.minimum(0, 1 - shortfall)) * math.prod(precisions) ** (1 / len(precisions))
 
 
 def corpus_bleu(hypotheses: Iterable[Sentence], references: Sequence[Sequence[Sentence]]) -> float:

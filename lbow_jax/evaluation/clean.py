@@ -1,6 +1,5 @@
-"""The clean protocol: ordinary text against whole references, by sacrebleu and rouge-score."""
+"""The clean protocol: ordinary text against whole references, equal to sacrebleu and rouge-score."""
 
-import itertools
 from collections.abc import Sequence
 from importlib.metadata import version
 from statistics import fmean
@@ -13,7 +12,8 @@ from sacrebleu import BLEU
 from lbow_jax.data.groups import Group
 from lbow_jax.data.tokenizer import detokenize
 from lbow_jax.data.vocabulary import SPECIALS, UNKNOWN
-from lbow_jax.evaluation.scores import Scores, ibleu
+from lbow_jax.evaluation.scores import CORPUS_SCORES, Scores
+from semiring.bleu import NUM_STATISTICS, bleu_score, bleu_statistics
 
 _UNMATCHED = "xxunknownxx"  # An unknown word is one token that matches nothing.
 _ROUGES = ("rouge1", "rouge2", "rougeL")
@@ -33,37 +33,31 @@ def written(output: Sequence[str]) -> str:
 
 
 def _metric(groups: Sequence[Group]) -> BLEU:
+    """It gives the tokeniser and the signature."""
     unspaced = sum(bool(_HAN.search(group[0])) for group in groups) > len(groups) / 2
     return BLEU(lowercase=True, force=True, tokenize="char" if unspaced else "13a")
 
 
 def statistics(outputs: Sequence[str], groups: Sequence[Group]) -> np.ndarray:
     """For each sentence, what `CORPUS_SCORES` needs. A bootstrap resamples these rows."""
-    metric = _metric(groups)
+    tokenize = _metric(groups).tokenizer
 
-    def against(output: str, references: Sequence[str]) -> list[int]:
-        found = metric.corpus_score([output], [[reference] for reference in references])
-        return [*found.counts, *found.totals, found.sys_len, found.ref_len]
+    def words(texts: Sequence[str]) -> list[list[str]]:
+        return [tokenize(text.lower().rstrip()).split() for text in texts]
 
-    pairs = zip(outputs, groups, strict=True)
-    return np.array([against(text, group[1:]) + against(text, group[:1]) for text, group in pairs])
+    sides = [words(group[1:]) for group in groups], [words(group[:1]) for group in groups]
+    return np.hstack([bleu_statistics(words(outputs), side) for side in sides])
 
 
 def score(outputs: Sequence[str], groups: Sequence[Group]) -> tuple[Scores, str]:
     """Scores and their signature. Each group is a source and then its references."""
-    sources, *references = itertools.zip_longest(*groups)
-    metric = _metric(groups)
-    self_bleu = metric.corpus_score(outputs, [sources]).score
-    counts = metric.corpus_score(outputs, references)
-    scores = {
-        f"bleu{n}": BLEU.compute_bleu(
-            counts.counts, counts.totals, counts.sys_len, counts.ref_len, "exp", max_ngram_order=n
-        ).score
-        for n in range(1, 5)
-    }
+    totals = statistics(outputs, groups).sum(axis=0)
+    scores = {f"bleu{n}": float(bleu_score(totals[:NUM_STATISTICS], n)) for n in range(1, 5)}
     scorer = RougeScorer(_ROUGES, tokenizer=_UnicodeWords())
     rouges = [scorer.score_multi(g[1:], output) for output, g in zip(outputs, groups, strict=True)]
     scores |= {name: 100 * fmean(rouge[name].fmeasure for rouge in rouges) for name in _ROUGES}
-    scores |= {"self_bleu": self_bleu, "ibleu": ibleu(scores["bleu4"], self_bleu)}
+    scores |= {name: float(function(totals)) for name, function in CORPUS_SCORES.items()}
+    metric, counts = _metric(groups), {len(group) - 1 for group in groups}
+    metric.num_refs = counts.pop() if len(counts) == 1 else -1  # -1 is signed as "var".
     rouge_signature = f"rouge-score:{version('rouge-score')}|f1|stem:no|references:best"
     return scores, f"sacrebleu {metric.get_signature()}; {rouge_signature}"

@@ -1,24 +1,25 @@
 """The protocol of the authors' release, for comparison with their tables and nothing else.
 
 Text is cut to the length limit and mapped to the data set's vocabulary, references included, and
-an unknown word matches any other unknown word. BLEU is NLTK's, averaged over batches of 100.
+an unknown word matches any other unknown word. BLEU equals NLTK's, averaged over batches of 100.
 ROUGE is stemmed F1, pooled over the references.
 """
 
 import functools
+import math
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+import numpy as np
 from nltk.stem.porter import PorterStemmer
-from nltk.translate.bleu_score import corpus_bleu
 from nltk.util import ngrams
 
 from lbow_jax.data.vocabulary import SPECIALS, UNKNOWN, Vocabulary
 from lbow_jax.evaluation.scores import Scores, ibleu
+from semiring import bleu
 
 Tokens = Sequence[str]
 
@@ -67,23 +68,22 @@ def bleu_scores(
     outputs: Sequence[Tokens], references: Sequence[Sequence[Tokens]], sources: Sequence[Tokens]
 ) -> Scores:
     """BLEU-1 to 4 by batch; self-BLEU and iBLEU over the whole corpus."""
-    count = len(outputs)
+    rows = bleu.bleu_statistics(outputs, references)
     # The last batch is filled from the start.
-    batches = [
-        [i % count for i in range(start, start + min(_BATCH, count))]
-        for start in range(0, count, _BATCH)
-    ]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # NLTK's advice to smooth
-        by_batch = [
-            corpus_bleu([references[i] for i in batch], [outputs[i] for i in batch], _WEIGHTS)
-            or [0.0] * len(_WEIGHTS)
-            for batch in batches
-        ]
-        whole = 100.0 * corpus_bleu(references, outputs)
-        self_bleu = 100.0 * corpus_bleu([[source] for source in sources], outputs)
-    scores = {f"bleu{n}": 100 * fmean(row[n - 1] for row in by_batch) for n in range(1, 5)}
-    return scores | {"self_bleu": self_bleu, "ibleu": ibleu(whole, self_bleu)}
+    batches = np.resize(
+        rows, (math.ceil(len(rows) / _BATCH), min(_BATCH, len(rows)), rows.shape[1])
+    )
+    scores = {f"bleu{len(w)}": fmean(_unsmoothed(batch, w) for batch in batches) for w in _WEIGHTS}
+    self_bleu = _unsmoothed(bleu.bleu_statistics(outputs, [[source] for source in sources]))
+    return scores | {"self_bleu": self_bleu, "ibleu": ibleu(_unsmoothed(rows), self_bleu)}
+
+
+def _unsmoothed(rows: np.ndarray, weights: Sequence[float] = _WEIGHTS[-1]) -> float:
+    """As in NLTK, a sentence counts at least one n-gram of each order, however short it is."""
+    sums, order = rows.sum(axis=0), len(weights)
+    precisions = sums[bleu.MATCHES] / np.maximum(rows[:, bleu.TOTALS], 1).sum(axis=0)
+    weighted = precisions[:order] ** (order * np.array(weights))
+    return 100 * float(bleu.of_precisions(weighted, sums[bleu.LENGTH], sums[bleu.REFERENCE_LENGTH]))
 
 
 def rouge_scores(outputs: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> Scores:

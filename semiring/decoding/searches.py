@@ -12,8 +12,9 @@ import numpy as np
 import scipy.sparse
 import scipy.special
 
+from semiring.bleu import ORDER
 from semiring.core.derivations import Derivation, k_best
-from semiring.decoding.similarity import ORDER, consensus_bleu, pairwise_bleu
+from semiring.decoding.similarity import consensus_bleu, pairwise_bleu
 from semiring.decoding.variational import ngram_model_scores
 from semiring.forests.forest import Forest
 from semiring.forests.ngrams import Split, split_ngrams

@@ -1,7 +1,6 @@
 """Sentence BLEU between the strings of a list, and against a forest's expected n-gram counts.
 
-Orders above 1 are smoothed by adding 1 to the matches and to their number. The empty string counts
-as one word that only it has, so it wins only where it is probable.
+The empty string counts as one word that only it has, so it wins only where it is probable.
 """
 
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.sparse
 
+from semiring.bleu import ORDER, sentence_bleu
 from semiring.core.hypergraph import Hypergraph
 from semiring.forests.forest import Forest
 from semiring.forests.ngrams import Ngrams, split_ngrams
@@ -16,7 +16,6 @@ from semiring.forests.states import END
 from semiring.forests.targets import Names, Targets
 from semiring.forests.yields import Words
 
-ORDER = 4
 _ROWS = 256  # Hypotheses compared at once.
 
 
@@ -48,7 +47,7 @@ def pairwise_bleu(strings: Sequence[Words]) -> np.ndarray:
     for start in range(0, size, _ROWS):
         block = slice(start, start + _ROWS)
         matches = [(each @ each[block].T.toarray()).T.astype(float) for each in indicators]
-        result[block] = _bleu(matches, lengths[block, None], lengths[None])
+        result[block] = sentence_bleu(matches, lengths[block, None], lengths[None])
     return result
 
 
@@ -61,16 +60,9 @@ def consensus_bleu(
     clipped = np.minimum(counts.data, expected[counts.indices])
     matches = np.bincount(cells, clipped, size * (ORDER + 1)).reshape(-1, size)
     lengths = np.bincount(cells, counts.data, 2 * size)[size : 2 * size]
-    return _bleu(list(matches[1:]), lengths, expected[orders == 1].sum())
+    return sentence_bleu(matches[1:], lengths, expected[orders == 1].sum())
 
 
 def _orders(ngrams: Ngrams) -> np.ndarray:
     empty = ngrams.at_start & (ngrams.codes == END) & (ngrams.lengths == 2)
     return ngrams.plain_lengths.astype(np.int64) + empty
-
-
-def _bleu(matches: list[np.ndarray], lengths: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    product = matches[0] / lengths
-    for shorter in range(1, ORDER):
-        product *= (matches[shorter] + 1) / (np.maximum(lengths - shorter, 0) + 1)
-    return np.exp(np.minimum(0, 1 - reference / lengths)) * product ** (1 / ORDER)

@@ -59,11 +59,10 @@ def oracles(corpus: Corpus, weights: Weights | None = None) -> list[Derivation]:
         parts += [each.edges for each in forest.k_best(gains, _CANDIDATES, distinct=True)]
         options = [_derivation(losses, part) for part in parts]
         ends = np.cumsum(list(map(len, parts)))
-        statistics = corpus.error_terms(index, np.concatenate(parts), ends)
-        statistics[:, bleu.MATCHES][:, 1:] += 1
-        statistics[:, bleu.TOTALS][:, 1:] += 1
-        gaps = abs(statistics[:, bleu.LENGTH] - statistics[:, bleu.REFERENCE_LENGTH])
-        keys = [-option.score for option in options], gaps, -bleu.bleu_score(statistics)
+        statistics = corpus.error_terms(index, np.concatenate(parts), ends).T
+        length, closest = statistics[bleu.LENGTH], statistics[bleu.REFERENCE_LENGTH]
+        scores = bleu.sentence_bleu(statistics[bleu.MATCHES], length, closest)
+        keys = [-option.score for option in options], abs(length - closest), -scores
         found.append(options[np.lexsort(keys)[0]])
     return found
 

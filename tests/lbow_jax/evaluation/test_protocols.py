@@ -1,7 +1,9 @@
 import math
 
+import numpy as np
 import pytest
 import sacrebleu
+from nltk.translate.bleu_score import corpus_bleu
 from rouge_score.rouge_scorer import RougeScorer
 
 from lbow_jax.data import demo
@@ -58,6 +60,26 @@ def test_the_paper_protocol_averages_bleu_over_batches():
     assert scores["bleu1"] == pytest.approx(50)  # Over the whole corpus it would be 25.
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("size", [3, 130])
+def test_the_paper_protocols_bleu_is_nltks(size):
+    rng = np.random.default_rng(size)
+    outputs, sources, *columns = (
+        [rng.choice(list("abc"), rng.integers(9)).tolist() for _ in range(size)] for _ in range(4)
+    )
+    references = list(zip(*columns, strict=True))
+    batches = [range(size)] if size < 100 else [range(100), [*range(100, size), *range(70)]]
+    weights = [(1,), (0.5, 0.5), (0.33, 0.33, 0.34), (0.25,) * 4]
+    rows = [
+        corpus_bleu([references[i] for i in batch], [outputs[i] for i in batch], weights)
+        for batch in batches
+    ]
+    own = corpus_bleu([[source] for source in sources], outputs)
+    expected = [*np.mean(rows, axis=0), own, 0.8 * corpus_bleu(references, outputs) - 0.2 * own]
+    scores = paper.bleu_scores(outputs, references, sources)
+    assert list(scores.values()) == pytest.approx(100 * np.array(expected), abs=1e-9)
+
+
 def test_the_paper_protocol_pools_stemmed_rouge_over_references():
     scores = paper.rouge_scores([["dogs", "running", "!"]], [[["runs", "dog"], list("abcdef")]])
     precision, recall = 2 / (2 * 2), 2 / 8
@@ -86,7 +108,8 @@ def test_the_clean_protocol_is_sacrebleu_and_rouge_score():
 
 def test_a_missing_reference_is_not_an_empty_one():
     groups = [("x", "a b c d e f", "a b c d e g"), ("y", "a b c d e f")]
-    scores, _ = clean.score(["a b c d e f", "a b"], groups)
+    scores, signature = clean.score(["a b c d e f", "a b"], groups)
+    assert "nrefs:var" in signature
     assert scores["bleu1"] == pytest.approx(100 * math.exp(1 - 12 / 8))
 
 

@@ -13,8 +13,8 @@ from semiring.core.derivations import Derivation
 from semiring.files import InputError
 from semiring.forests.forest import Forest
 from semiring.training.corpus import Corpus, Tuned
+from semiring.training.online import Update, averages
 from semiring.training.oracles import oracles
-from semiring.training.progress import progress_bar
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -89,29 +89,28 @@ def train_reranker(
     """
     check_positive(learning_rate=learning_rate, epochs=epochs)
     local = {name: weights.get(name, 0.0) for name in corpus.feature_names}
-    targets, generator = oracles(corpus, local), np.random.default_rng(seed)
-    current = collections.defaultdict(float, {**local, **weights})
-    missed, steps, history = collections.defaultdict[str, float](float), 0, []
-    with progress_bar("reranker", epochs * len(corpus), show=progress) as bar:
-        for epoch in range(epochs):
-            mistakes = 0.0
-            for index in generator.permutation(len(corpus)).tolist():
-                forest, oracle = corpus.forests[index], targets[index]
-                for _, best in _search(forest, current, features, beam)[:1]:
-                    right = _replay(forest, oracle)
-                    loss = corpus.losses[index][[part.edge for part in best.parts()]].sum()
-                    if best.words == right.words and loss <= 1e-9 - oracle.score:
-                        continue
-                    mistakes += 1
-                    change = _totals(right, features)
-                    change.subtract(_totals(best, features))
-                    for name, value in change.items():
-                        current[name] += learning_rate * value
-                        missed[name] += steps * learning_rate * value
-                steps += 1
-                bar.update()
-            history.append({"epoch": epoch, "mistakes": mistakes})
-    return Tuned({name: value - missed[name] / steps for name, value in current.items()}, history)
+    targets, start = oracles(corpus, local), {**local, **weights}
+    ids, mistakes, history = {name: column for column, name in enumerate(start)}, [], []
+
+    def update(index: int, vector: np.ndarray) -> Update:
+        forest, oracle, change = corpus.forests[index], targets[index], collections.Counter[str]()
+        current = dict(zip(ids, vector.tolist(), strict=True))
+        for _, best in _search(forest, current, features, beam)[:1]:
+            right = _replay(forest, oracle)
+            loss = corpus.losses[index][[part.edge for part in best.parts()]].sum()
+            if best.words != right.words or loss > 1e-9 - oracle.score:
+                mistakes.append(index)
+                change = _totals(right, features)
+                change.subtract(_totals(best, features))
+        columns = [ids.setdefault(name, len(ids)) for name in change]
+        return np.array(columns, int), learning_rate * np.array(list(change.values()), float)
+
+    vector, label = np.array(list(start.values()), float), "reranker" if progress else None
+    for epoch, mean in enumerate(averages(vector, update, len(corpus), epochs, seed, label)):
+        history.append({"epoch": epoch, "mistakes": float(len(mistakes))})
+        mistakes.clear()
+        tuned = dict(zip(ids, mean.tolist(), strict=True))
+    return Tuned(tuned, history)
 
 
 def _search(

@@ -1,7 +1,7 @@
 """Trainers that update after each sentence and average: the perceptron, and hope/fear MIRA."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from semiring.training.progress import progress_bar
 
 # The features that change, and by how much. It is sparse, so a step's cost ignores their number.
 Update = tuple[np.ndarray, np.ndarray]
+Rule = Callable[[int, np.ndarray], Update]  # From a sentence and the weights; it may add features.
 
 
 def perceptron(
@@ -41,7 +42,7 @@ def perceptron(
         features, change = _difference(right, whole)
         return features, learning_rate * change
 
-    return _average(corpus, weights, update, epochs, seed, "perceptron" if progress else None)
+    return _best_epoch(corpus, weights, update, epochs, seed, "perceptron" if progress else None)
 
 
 def mira(
@@ -72,33 +73,36 @@ def mira(
         violation = losses[fear].sum() - losses[hope].sum() - vector[features] @ change
         return features, np.clip(violation / (change @ change or np.inf), 0, max_step) * change
 
-    return _average(corpus, weights, update, epochs, seed, "MIRA" if progress else None)
+    return _best_epoch(corpus, weights, update, epochs, seed, "MIRA" if progress else None)
 
 
-def _average(
-    corpus: Corpus,
-    weights: Weights,
-    update: Callable[[int, np.ndarray], Update],
-    epochs: int,
-    seed: int,
-    label: str | None,
-) -> Tuned:
-    vector, generator = corpus.vector(weights), np.random.default_rng(seed)
+def averages(
+    vector: np.ndarray, update: Rule, size: int, epochs: int, seed: int, label: str | None
+) -> Iterator[np.ndarray]:
+    """After each shuffled epoch, the mean of the weights that followed every sentence so far."""
     # An update is missing from the iterates before it, so the mean is vector - missed / steps.
-    missed, steps = np.zeros_like(vector), 0
-    best, least, history = vector, math.inf, []
-    with progress_bar(label, epochs * len(corpus), show=label is not None) as bar:
-        for epoch in range(epochs):
-            for index in generator.permutation(len(corpus)).tolist():
+    missed, steps, generator = np.zeros_like(vector), 0, np.random.default_rng(seed)
+    with progress_bar(label, epochs * size, show=label is not None) as bar:
+        for _ in range(epochs):
+            for index in generator.permutation(size).tolist():
                 features, change = update(index, vector)
+                if (new := features.max(initial=-1) + 1 - len(vector)) > 0:
+                    vector, missed = np.pad(vector, (0, new)), np.pad(missed, (0, new))
                 vector[features] += change
                 missed[features] += steps * change
                 steps += 1
                 bar.update()
-            mean = vector - missed / steps
-            history.append({"epoch": epoch, "error": (error := corpus.error(mean))})
-            if error <= least:
-                best, least = mean, error
+            yield vector - missed / steps
+
+
+def _best_epoch(
+    corpus: Corpus, weights: Weights, update: Rule, epochs: int, seed: int, label: str | None
+) -> Tuned:
+    start, least, history = corpus.vector(weights), math.inf, []
+    for epoch, mean in enumerate(averages(start, update, len(corpus), epochs, seed, label)):
+        history.append({"epoch": epoch, "error": (error := corpus.error(mean))})
+        if error <= least:
+            best, least = mean, error
     return Tuned(corpus.named(best), history)
 
 

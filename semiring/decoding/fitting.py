@@ -21,6 +21,7 @@ from semiring.files import InputError
 from semiring.forests.forest import Forest
 from semiring.forests.yields import Words
 from semiring.training.metrics import BLEU, Metric
+from semiring.workers import Workers
 
 SCALES = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
 _POOLED = 15  # The strings that each scale adds to a sentence's pool in a pass.
@@ -84,21 +85,24 @@ def tune_decoder(
     rounds = rounds if len(decoder.interpolation) > 1 else 0
     generator, pools = np.random.default_rng(seed), [None] * len(pairs)
     trials: list[tuple[Decoder, float]] = []
-    for done in range(rounds + 1):
-        work = functools.partial(_explore, current, metric, done < rounds)
-        arguments = [(*f, r, p) for f, r, p in zip(pairs, references, pools, strict=True)]
-        label = f"tuning {decoder.method}, pass {done + 1}" if progress else None
-        results = list(map_forests(work, arguments, jobs=jobs, label=label, quiet=done > 0))
-        scores = metric.score(np.sum([statistics for statistics, _ in results], axis=0))
-        trials += zip(current, scores.tolist(), strict=True)
-        if done == rounds:
-            break
-        kept = np.argsort(-metric.sign * scores, kind="stable")[: _FINALISTS if done else None]
-        grown = [pool._replace(terms=pool.terms[kept]) for _, pool in results]
-        if done and _size(grown) == _size(pools):
-            break
-        pools = grown
-        current = [_improved(current[i], pools, at, metric, generator) for at, i in enumerate(kept)]
+    with Workers(jobs) as workers:
+        for done in range(rounds + 1):
+            work = functools.partial(_explore, current, metric, done < rounds)
+            arguments = [(*f, r, p) for f, r, p in zip(pairs, references, pools, strict=True)]
+            label = f"tuning {decoder.method}, pass {done + 1}" if progress else None
+            results = list(map_forests(work, arguments, jobs=workers, label=label, quiet=done > 0))
+            scores = metric.score(np.sum([statistics for statistics, _ in results], axis=0))
+            trials += zip(current, scores.tolist(), strict=True)
+            if done == rounds:
+                break
+            kept = np.argsort(-metric.sign * scores, kind="stable")[: _FINALISTS if done else None]
+            grown = [pool._replace(terms=pool.terms[kept]) for _, pool in results]
+            if done and _size(grown) == _size(pools):
+                break
+            pools = grown
+            current = [
+                _improved(current[i], pools, at, metric, generator) for at, i in enumerate(kept)
+            ]
     best, score = max(trials, key=lambda trial: metric.sign * trial[1])
     if len(grid) > 2 and best.scale != decoder.scale and best.scale in (min(grid), max(grid)):
         _logger.warning("the best scale, %g, is the last of those tried; try more", best.scale)

@@ -3,9 +3,10 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import joblib
+import loky
 import numpy as np
 
 from semiring.bleu import Sentence, corpus_bleu
@@ -217,16 +218,14 @@ class Corpus:
     ) -> list[Any]:
         """`function(index)` for each sentence, in `jobs` threads. A `label` shows progress."""
         check_jobs(jobs)
-        chunks = np.array_split(range(len(self)), 4 * joblib.effective_n_jobs(jobs))
-        with progress_bar(label, len(self), show=label is not None) as bar:
-
-            def run(chunk: np.ndarray) -> list[Any]:
-                results = [function(index) for index in chunk.tolist()]
-                bar.update(len(chunk))
-                return results
-
-            parts = joblib.Parallel(jobs, require="sharedmem")(map(joblib.delayed(run), chunks))
-        return list(itertools.chain.from_iterable(parts))
+        results, size = [], loky.cpu_count() if jobs < 0 else jobs
+        bar = progress_bar(label, len(self), show=label is not None)
+        with bar, ThreadPoolExecutor(size) as threads:
+            apply: Any = map if size == 1 else threads.map
+            for result in apply(function, range(len(self))):
+                results.append(result)
+                bar.update()
+        return results
 
     @functools.cached_property
     def _scorers(self) -> list[Callable[[Words], np.ndarray]]:

@@ -18,13 +18,12 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from experiments.support import cli
+from semiring.decoding.methods import Method
 from semiring.files import InputError
 from semiring.formats.names import Format
 
 if TYPE_CHECKING:
     from semiring import Decoder, Divergence, Forest
-
-_METHODS = "viterbi crunching mbr crunching_mbr lattice_mbr consensus variational"
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("forests", None, "The forests; - for standard input.", FLAGS, required=True)
@@ -32,7 +31,7 @@ flags.DEFINE_enum("format", None, list(map(str, Format)), "Default: told from th
 flags.DEFINE_string("symbols", None, "The words for OpenFst's or Kaldi's integer labels.", FLAGS)
 flags.DEFINE_string("weights", None, "File of `name value` lines. Default: the file's own.", FLAGS)
 flags.DEFINE_bool("allow_unknown", False, "Ignore weights of features that no forest has.", FLAGS)
-flags.DEFINE_enum("method", None, _METHODS.split(), "The decoder. Default: viterbi.", FLAGS)
+flags.DEFINE_enum("method", None, list(map(str, Method)), "The decoder. Default: viterbi.", FLAGS)
 flags.DEFINE_string("settings", None, "A file from --save_settings. Flags override it.", FLAGS)
 flags.DEFINE_float("scale", None, "Multiplies the scores. Default: 1.", flag_values=FLAGS)
 flags.DEFINE_list("interpolation", None, "Terms' weights, as in 2gram=1,words=0.5.", FLAGS)
@@ -86,7 +85,7 @@ def _decode() -> None:
     from semiring.training import metrics
 
     decoder, forests = _decoder(), _scored_forests()
-    metric = metrics.BLEU if FLAGS.metric == "bleu" else metrics.WORD_ERROR_RATE
+    metric = {"bleu": metrics.BLEU, "wer": metrics.WORD_ERROR_RATE}[FLAGS.metric]
     running = {"jobs": FLAGS.jobs, "progress": FLAGS.progress}
     if FLAGS.references:
         forests = list(forests)

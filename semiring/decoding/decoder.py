@@ -3,25 +3,27 @@
 import dataclasses
 import functools
 import itertools
-import json
 import logging
-import math
-import numbers
+import sys
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Annotated, Any, assert_never
 
+import msgspec
 import numpy as np
 
+from semiring import storage
 from semiring.core.best_edges import has_derivation, host_scores
 from semiring.decoding import searches
 from semiring.decoding.batches import Scored, map_forests
+from semiring.decoding.methods import Method
 from semiring.decoding.searches import ORDER_TERMS, Search
-from semiring.files import InputError, PathLike, parse_json, read_lines, write_atomically
+from semiring.files import InputError, PathLike, check_version, read_lines
 from semiring.forests.forest import Forest
 from semiring.forests.linear_bleu import LinearBleu
+from semiring.workers import Workers
 
 _VERSION = 1
-_MAX_COUNT = 2**31 - 1
+_Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 _MAX_SCORE = 1e290
 _MAX_LINES, _MAX_LINE_LENGTH = 1000, 2**16  # Of a settings file.
 _LIST_TERMS = ("gain", "words", "viterbi")
@@ -30,15 +32,14 @@ _LINEAR_BLEU = dict(zip(_SPLIT_TERMS, [*LinearBleu().thetas.tolist(), 0.0], stri
 _INTERPOLATED = dict(zip(_SPLIT_TERMS, [0.0, 0.0, 0.25, 0.25, 0.5, 1.0], strict=True))
 # Each method's terms, its default weights for them, and its default k.
 _METHODS: dict[str, tuple[tuple[str, ...], dict[str, float], int]] = {
-    "viterbi": (("viterbi",), {"viterbi": 1.0}, 1),
-    "crunching": (_LIST_TERMS, {"gain": 1.0}, 1000),
-    "mbr": (_LIST_TERMS, {"gain": 1.0, "words": 0.0}, 100),
-    "crunching_mbr": (_LIST_TERMS, {"gain": 1.0, "words": 0.0}, 1000),
-    "lattice_mbr": (_SPLIT_TERMS, _LINEAR_BLEU, 1),
-    "consensus": (_LIST_TERMS, {"gain": 1.0, "words": 0.0}, 100),
-    "variational": (_SPLIT_TERMS, _INTERPOLATED, 1),
+    Method.VITERBI: (("viterbi",), {"viterbi": 1.0}, 1),
+    Method.CRUNCHING: (_LIST_TERMS, {"gain": 1.0}, 1000),
+    Method.MBR: (_LIST_TERMS, {"gain": 1.0, "words": 0.0}, 100),
+    Method.CRUNCHING_MBR: (_LIST_TERMS, {"gain": 1.0, "words": 0.0}, 1000),
+    Method.LATTICE_MBR: (_SPLIT_TERMS, _LINEAR_BLEU, 1),
+    Method.CONSENSUS: (_LIST_TERMS, {"gain": 1.0, "words": 0.0}, 100),
+    Method.VARIATIONAL: (_SPLIT_TERMS, _INTERPOLATED, 1),
 }
-METHODS = tuple(_METHODS)
 _logger = logging.getLogger(__name__)
 
 
@@ -72,37 +73,31 @@ class Decoder:
     ['the', 'mat', 'a', 'cat']
     """
 
-    method: str = "viterbi"
-    scale: float = 1.0
-    interpolation: Mapping[str, float] = dataclasses.field(default_factory=dict)
-    k: int = 0
-    max_edges: int = 20_000
+    method: str = Method.VITERBI
+    scale: Annotated[float, msgspec.Meta(gt=0, le=sys.float_info.max)] = 1.0
+    interpolation: Mapping[str, _Finite] = dataclasses.field(default_factory=dict)
+    k: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] = 0
+    max_edges: Annotated[int, msgspec.Meta(ge=1, lt=2**31)] = 20_000
 
     def __post_init__(self) -> None:
-        if self.method not in METHODS:
-            raise InputError(f"unknown method {self.method!r}; choose from {', '.join(METHODS)}")
-        terms, weights, k = _METHODS[self.method]
-        if not _is_finite(self.scale) or self.scale <= 0:
-            raise InputError(f"scale must be a finite number above 0, not {self.scale!r}")
-        for name, value, least in (("k", self.k, 0), ("max_edges", self.max_edges, 1)):
-            if not _is_whole(value) or not least <= value <= _MAX_COUNT:
-                raise InputError(
-                    f"{name} must be a whole number from {least} to {_MAX_COUNT:,}, not {value!r}"
-                )
-        if not isinstance(self.interpolation, Mapping):
-            raise InputError(f"interpolation must map terms to weights, as in {weights}")
-        for term, weight in self.interpolation.items():
-            if term not in terms:
-                raise InputError(f"{self.method} has no term {term!r}; it has {', '.join(terms)}")
-            if not _is_finite(weight):
-                raise InputError(f"the weight of {term!r} must be a finite number, not {weight!r}")
-        weights = {term: float(weight) for term, weight in (self.interpolation or weights).items()}
+        if self.method not in list(Method):
+            raise InputError(f"unknown method {self.method!r}; choose from {', '.join(Method)}")
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            try:
+                plain = storage.plain(dict(value) if isinstance(value, Mapping) else value)
+                vars(self)[field.name] = msgspec.convert(plain, field.type, strict=False)
+            except (TypeError, ValueError) as error:
+                raise InputError(f"{field.name} cannot be {value!r:.60} ({error})") from None
+        terms, defaults, k = _METHODS[self.method]
+        weights = dict(self.interpolation or defaults)
+        for term in weights.keys() - terms:
+            raise InputError(f"{self.method} has no term {term!r}; it has {', '.join(terms)}")
         if weights.get("viterbi", 0) < 0:
             raise InputError("the weight of 'viterbi' must be 0 or more")
         if not any(weights.values()):
             raise InputError("at least one term needs a weight other than 0")
-        sizes = {"k": int(self.k or k), "max_edges": int(self.max_edges)}
-        vars(self).update(sizes, scale=float(self.scale), interpolation=weights)
+        vars(self).update(k=self.k or k, interpolation=weights)
 
     def decode(self, forest: Forest, scores: Any = None) -> list[str]:
         """The chosen words. `scores` has one entry for each edge; by default, `forest.scores()`."""
@@ -117,7 +112,7 @@ class Decoder:
         return list(map(list, dict.fromkeys(strings)))[:k]
 
     def decode_all(
-        self, forests: Iterable[Scored], *, jobs: int = 1, progress: bool = False
+        self, forests: Iterable[Scored], *, jobs: int | Workers = 1, progress: bool = False
     ) -> Iterator[list[str]]:
         """Streams the chosen words of each (forest, scores) pair, in order, from `jobs` processes.
 
@@ -137,65 +132,54 @@ class Decoder:
         if not has_derivation(forest.graph, scores):
             _logger.warning("%r has no derivation, so its output is empty", forest)
             return searches.NothingToChoose()
-        orders = [n for n, term in enumerate(ORDER_TERMS, 1) if term in self.interpolation]
-        match self.method:
-            case "viterbi":
-                return searches.crunching(forest, scores, 1)
-            case "crunching" | "crunching_mbr":
-                return searches.crunching(forest, scores, self.k, mbr=self.method != "crunching")
-            case "mbr":
-                return searches.n_best_mbr(forest, scores, self.k)
-            case "consensus":
+        match method := Method(self.method):
+            case Method.VITERBI:
+                return searches.listed(forest, forest.k_best(scores, 1), mbr=False)
+            case Method.CRUNCHING | Method.CRUNCHING_MBR:
+                found = forest.k_best(scores, self.k)
+                return searches.listed(forest, found, mbr=method is Method.CRUNCHING_MBR)
+            case Method.MBR:
+                found = forest.k_best(scores, self.k, distinct=True)
+                return searches.listed(forest, found, mbr=True)
+            case Method.CONSENSUS:
                 return searches.consensus(forest, scores, self.k, self.max_edges)
-            case "lattice_mbr":
+            case Method.LATTICE_MBR:
                 return searches.PosteriorSearch(forest, scores, len(ORDER_TERMS), self.max_edges)
-        return searches.VariationalSearch(forest, scores, max(orders, default=1), self.max_edges)
+            case Method.VARIATIONAL:
+                orders = [n for n, term in enumerate(ORDER_TERMS, 1) if term in self.interpolation]
+                order = max(orders, default=1)
+                return searches.VariationalSearch(forest, scores, order, self.max_edges)
+        assert_never(method)
 
     def to_dict(self) -> dict[str, Any]:
         """The settings as plain data, with the version of their format."""
         return {"version": _VERSION, **dataclasses.asdict(self)}
 
     @classmethod
-    def from_dict(cls, data: Any) -> "Decoder":
-        """The inverse of `to_dict`."""
-        if not isinstance(data, Mapping) or not {"version", "method"} <= set(data):
-            raise InputError("a decoder's settings are an object with a version and a method")
-        version = data["version"]
-        if not _is_whole(version) or version < 1:
-            raise InputError(
-                f"version must be a whole number such as {_VERSION}, without quotation marks, "
-                f"not {version!r}"
-            )
-        if version > _VERSION:
-            raise InputError(
-                f"these settings have version {version}, but this release of lbow-jax reads "
-                f"version {_VERSION}; upgrade it"
-            )
-        settings = {name: value for name, value in data.items() if name != "version"}
-        known = [field.name for field in dataclasses.fields(cls)]
-        for name in settings.keys() - known:
-            raise InputError(f"unknown setting {name!r}; a decoder has {', '.join(known)}")
-        return cls(**settings)
+    def from_dict(cls, data: Any, source: PathLike = "the decoder") -> "Decoder":
+        """The inverse of `to_dict`. Messages name the `source`."""
+        with storage.blaming(source):
+            settings = dict(msgspec.convert(data, dict[str, Any]))
+        check_version(source, settings.pop("version", None), _VERSION)
+        with storage.blaming(source):
+            known = [field.name for field in dataclasses.fields(cls)]
+            for name in settings.keys() - known:
+                raise InputError(f"unknown setting {name!r}; a decoder has {', '.join(known)}")
+            return cls(settings.pop("method", None), **settings)
 
     def save(self, path: PathLike) -> None:
         """Writes the settings as JSON."""
-        with write_atomically(path) as stream:
-            stream.write(json.dumps(self.to_dict(), indent=2).encode() + b"\n")
+        storage.write_json(path, self.to_dict())
 
     @classmethod
     def load(cls, path: PathLike) -> "Decoder":
         """Reads what `save` wrote."""
-        reader = read_lines(path, max_length=_MAX_LINE_LENGTH)
-        lines = list(itertools.islice(reader, _MAX_LINES + 1))
-        try:
-            if len(lines) > _MAX_LINES:
-                raise InputError(f"a decoder's settings have a limit of {_MAX_LINES:,} lines")
-            return cls.from_dict(parse_json("\n".join(lines)))
-        except json.JSONDecodeError as error:
-            where = f"{path}, line {error.lineno}"
-            raise InputError(f"{where}: a decoder's settings are JSON ({error.msg})") from None
-        except ValueError as error:
-            raise InputError(f"{path}: {error}") from None
+        lines = list(
+            itertools.islice(read_lines(path, max_length=_MAX_LINE_LENGTH), _MAX_LINES + 1)
+        )
+        if len(lines) > _MAX_LINES:
+            raise InputError(f"{path}: a decoder's settings have a limit of {_MAX_LINES:,} lines")
+        return cls.from_dict(storage.decode("\n".join(lines), dict, path), path)
 
 
 def _totals(decoder: Decoder, search: Search) -> np.ndarray:
@@ -206,16 +190,3 @@ def _totals(decoder: Decoder, search: Search) -> np.ndarray:
 def _answer(decoder: Decoder, forest: Forest, scores: Any) -> tuple[list[str], bool]:
     search = decoder.search(forest, scores)
     return list(search.answer(_totals(decoder, search), decoder.scale)), search.pruned
-
-
-def _is_finite(value: Any) -> bool:
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    try:
-        return is_number and math.isfinite(value)
-    except OverflowError:  # An integer of hundreds of digits.
-        return False
-
-
-def _is_whole(value: Any) -> bool:
-    """JSON does not tell 100 from 100.0, and some of its writers give the latter."""
-    return _is_finite(value) and value == int(value)

@@ -16,6 +16,7 @@ import numpy as np
 from semiring.core.checks import check_size
 from semiring.decoding.batches import Scored, map_forests, with_scores
 from semiring.decoding.decoder import Decoder
+from semiring.decoding.methods import Method
 from semiring.decoding.searches import part_counts
 from semiring.files import InputError
 from semiring.forests.forest import Forest
@@ -80,7 +81,7 @@ def tune_decoder(
             f"references for {len(references):,}"
         )
     check_size(rounds, "rounds", 0)
-    grid = dict.fromkeys([decoder.scale, *(() if decoder.method == "viterbi" else scales)])
+    grid = dict.fromkeys([decoder.scale, *(() if decoder.method == Method.VITERBI else scales)])
     current = [dataclasses.replace(decoder, scale=scale) for scale in grid]
     rounds = rounds if len(decoder.interpolation) > 1 else 0
     generator, pools = np.random.default_rng(seed), [None] * len(pairs)

@@ -128,16 +128,6 @@ class PosteriorSearch(SplitSearch):
         return (likely + gainful)[np.argmax(agreement)]
 
 
-def crunching(forest: Forest, scores: np.ndarray, k: int, *, mbr: bool = False) -> Search:
-    """The strings of the `k` best derivations, with their summed probability or expected BLEU."""
-    return _listed(forest, forest.k_best(scores, k), mbr)
-
-
-def n_best_mbr(forest: Forest, scores: np.ndarray, k: int) -> Search:
-    """The `k` best strings, each as probable as its best derivation, with their expected BLEU."""
-    return _listed(forest, forest.k_best(scores, k, distinct=True), True)
-
-
 def consensus(forest: Forest, scores: np.ndarray, k: int, max_edges: int) -> Search:
     """The `k` best strings, with their BLEU against the whole forest's expected counts."""
     split = split_ngrams(forest, ORDER, scores=scores, max_edges=max_edges, quiet=True)
@@ -154,7 +144,8 @@ def part_counts(parts: Sequence[np.ndarray], num_parts: int) -> scipy.sparse.csr
     return scipy.sparse.csr_array(entries, (len(parts), num_parts))
 
 
-def _listed(forest: Forest, found: list[Derivation], mbr: bool) -> Search:
+def listed(forest: Forest, found: list[Derivation], *, mbr: bool) -> Search:
+    """The strings of some derivations, with their summed probability or their expected BLEU."""
     ids: dict[Words, int] = {}
     owners = [ids.setdefault(w, len(ids)) for w in yields(forest.graph, forest.targets, found)]
     scores = np.array([each.score for each in found])

@@ -7,19 +7,18 @@ CRC-32, and a safetensors object with one forest's arrays. docs/formats.md lists
 import contextlib
 import io
 import json
-import math
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import Any
 
+import msgspec
 import numpy as np
 import safetensors
 import safetensors.numpy
 import scipy.sparse
 
 from semiring.core.hypergraph import Hypergraph
-from semiring.files import InputError, parse_json
+from semiring.files import InputError
 from semiring.forests.forest import Forest
 from semiring.forests.targets import Names, Targets
 from semiring.formats import limits
@@ -30,14 +29,21 @@ VERSION = 1
 _VERSION = struct.Struct("<I")
 _RECORD = struct.Struct("<QI")
 _CHUNK = 1 << 24
-# A record leaves these out when they are the previous forest's, as a shared index makes them.
-_INHERITED = ("feature_names", "vocabulary")
-_LISTS = (*_INHERITED, "sources", "node_labels")
 _SIGNED = ("tails", "template_symbols")
 _UNSIGNED = (
     *("heads", "nodes", "template_ids", "template_sizes"),
     *("feature_sizes", "feature_ids", "feature_value_ids"),
 )
+
+
+class _Text(msgspec.Struct):
+    name: str
+    scales: dict[str, float] | None
+    sources: tuple[str, ...]
+    node_labels: tuple[str, ...]
+    # A record leaves these out when they are the previous forest's, as a shared index makes them.
+    feature_names: list[str] | None = None
+    vocabulary: list[str] | None = None
 
 
 def write(forests: Iterable[Forest]) -> Iterator[bytes]:
@@ -138,6 +144,7 @@ def _damage_at(position: int) -> Iterator[None]:
         ArithmeticError,
         AttributeError,  # From safetensors, for a dtype that NumPy lacks.
         LookupError,
+        RecursionError,
         TypeError,
         ValueError,
         safetensors.SafetensorError,
@@ -163,22 +170,13 @@ def _check_arrays(arrays: dict[str, np.ndarray]) -> None:
             raise ValueError(f"{sizes} does not add up to the length of {items}")
 
 
-def _text(packed: np.ndarray) -> dict[str, Any]:
-    plain = zlib.decompressobj().decompress(packed.tobytes(), limits.NAMES + 1)
-    limits.check_size(len(plain), limits.NAMES, "its text")
-    text = parse_json(plain.decode())
-    lists = [[text["name"]], *(text.get(key, []) for key in _LISTS)]
-    if any(type(items) is not list or set(map(type, items)) - {str} for items in lists):
-        raise ValueError("a name, a word or a label is not text")
-    if text["scales"] is not None and not all(map(math.isfinite, text["scales"].values())):
-        raise ValueError("a scale is not finite")
-    return text
-
-
 def _forest(arrays: dict[str, np.ndarray], names: dict[str, Names]) -> Forest:
     _check_arrays(arrays)
-    text = _text(arrays["text"])
-    names |= {key: Names(text[key]) for key in _INHERITED if key in text}
+    plain = zlib.decompressobj().decompress(arrays["text"].tobytes(), limits.NAMES + 1)
+    limits.check_size(len(plain), limits.NAMES, "its text")
+    text = msgspec.json.decode(plain, type=_Text)
+    given = {"feature_names": text.feature_names, "vocabulary": text.vocabulary}
+    names |= {key: Names(value) for key, value in given.items() if value is not None}
     heads, tails, (root, num_nodes) = arrays["heads"], arrays["tails"], arrays["nodes"].tolist()
     limits.check_shape(len(tails), tails.shape[1], num_nodes)
     graph = Hypergraph.from_edges(heads, tails, root, num_nodes=num_nodes, allow_dead=True)
@@ -187,7 +185,7 @@ def _forest(arrays: dict[str, np.ndarray], names: dict[str, Names]) -> Forest:
         arrays["template_symbols"],
         _offsets(arrays["template_sizes"]),
         arrays["template_ids"],
-        tuple(text["sources"]),
+        text.sources,
     )
     features = scipy.sparse.csr_array(
         (
@@ -198,9 +196,8 @@ def _forest(arrays: dict[str, np.ndarray], names: dict[str, Names]) -> Forest:
         (len(heads), len(names["feature_names"])),
     )
     features.check_format(full_check=True)
-    labels = tuple(text["node_labels"])
     return Forest(
-        graph, targets, features, names["feature_names"], text["scales"], text["name"], labels
+        graph, targets, features, names["feature_names"], text.scales, text.name, text.node_labels
     )
 
 

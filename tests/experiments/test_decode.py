@@ -7,7 +7,7 @@ import pytest
 import semiring as sr
 from benchmarks.studies import decoding as decoding_tables
 from experiments import decode
-from semiring.decoding.decoder import METHODS
+from semiring.decoding.methods import Method
 
 
 def lattice(*arcs):
@@ -39,11 +39,7 @@ def _files(tmp_path, monkeypatch, caplog):
         (tmp_path / name).write_text(text, "utf-8")
 
 
-def test_the_command_offers_the_librarys_methods():
-    assert tuple(decode.FLAGS["method"].parser.enum_values) == METHODS
-
-
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", Method)
 def test_each_forest_gives_one_line(method, capsys):
     decode.main(["--forests=in.plf", f"--method={method}"])
     colour = "red" if method in ("viterbi", "mbr") else "green"
@@ -131,7 +127,7 @@ def test_the_divergence_is_in_bits_per_word(tmp_path, capsys):
         ("--scales=1,2", "--scales is for --tune"),
         ("--tune --metric=wer --references=green.txt --scales=1,x", "'x' is not a number"),
         ("--weights=huge.weights", "which sums would overflow"),
-        ("--scale=-1", "scale must be"),
+        ("--scale=-1", "scale cannot be -1"),
         ("--jobs=0", "jobs must be"),
         ("--method=variational --interpolation=5gram=1", "no term '5gram'"),
         ("--method=variational --interpolation=2gram,2gram=3", "a term twice"),

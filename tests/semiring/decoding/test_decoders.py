@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import semiring as sr
-from semiring.decoding.decoder import METHODS
+from semiring.decoding.methods import Method
 from semiring.forests.examples import cat_on_the_mat
 from semiring.training.metrics import WORD_ERROR_RATE
 from tests.semiring.forests.strings import (
@@ -269,21 +269,22 @@ def test_settings_survive_a_round_trip_and_the_first_format_stays_readable(tmp_p
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("LanguageModel 1", "line 1: a decoder's settings are JSON"),
-        ("[]", "with a version and a method"),
+        ("LanguageModel 1", "line 1"),
+        ("[]", "Expected `object`"),
+        ("\n" * 1001, "limit of 1,000 lines"),
         ('{"version": 2, "method": "mbr"}', "version 2.*upgrade"),
-        ('{"version": "1", "method": "mbr"}', "without quotation marks, not '1'$"),
-        ('{"version": 0, "method": "mbr"}', "version must be a whole number"),
-        ('{"version": true, "method": "mbr"}', "version must be a whole number"),
-        ('{"version": 1, "method": "mbr", "scale": true}', "scale must be"),
+        ('{"version": "1", "method": "mbr"}', "'1' is no format version"),
+        ('{"version": true, "method": "mbr"}', "True is no format version"),
+        ('{"version": 1}', "unknown method None"),
+        ('{"version": 1, "method": "mbr", "scale": true}', "scale cannot be True"),
         ('{"version": 1, "method": ["map"]}', "unknown method"),
         ('{"version": 1, "method": "mbr", "gamma": 1}', "unknown setting 'gamma'"),
-        ('{"version": 1, "method": "mbr", "scale": "1"}', "scale must be"),
-        ('{"version": 1, "method": "mbr", "scale": 0}', "above 0"),
-        ('{"version": 1, "method": "mbr", "k": 1.5}', "k must be a whole number"),
-        ('{"version": 1, "method": "mbr", "interpolation": [1]}', "must map terms"),
+        ('{"version": 1, "method": "mbr", "scale": 0}', "scale cannot be 0 .*> 0"),
+        ('{"version": 1, "method": "mbr", "scale": Infinity}', "scale cannot be inf"),
+        ('{"version": 1, "method": "mbr", "k": 1.5}', "k cannot be 1.5"),
+        ('{"version": 1, "method": "mbr", "interpolation": [1]}', "interpolation cannot be"),
         ('{"version": 1, "method": "mbr", "interpolation": {"2gram": 1}}', "no term '2gram'"),
-        ('{"version": 1, "method": "mbr", "interpolation": {"gain": NaN}}', "finite number"),
+        ('{"version": 1, "method": "mbr", "interpolation": {"gain": NaN}}', "cannot be .*nan"),
         ('{"version": 1, "method": "mbr", "interpolation": {"viterbi": -1}}', "0 or more"),
         ('{"version": 1, "method": "mbr", "interpolation": {"gain": 0}}', "other than 0"),
     ],

@@ -13,17 +13,15 @@ import dataclasses
 import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from absl import flags
 
+import semiring as sr
 from experiments.support import cli
 from semiring.decoding.methods import Method
 from semiring.files import InputError
 from semiring.formats.names import Format
-
-if TYPE_CHECKING:
-    from semiring import Decoder, Divergence, Forest
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("forests", None, "The forests; - for standard input.", FLAGS, required=True)
@@ -54,7 +52,7 @@ flags.DEFINE_bool("progress", True, "Show bars if standard error is a terminal."
 _logger = logging.getLogger(__name__)
 
 
-def divergence_table(divergence: "Divergence") -> str:
+def divergence_table(divergence: "sr.Divergence") -> str:
     """Markdown, in bits per word."""
     import tabulate
 
@@ -80,21 +78,19 @@ def _decode() -> None:
             *(FLAGS.references or ()),
         )
         cli.check_output("save_settings", FLAGS.save_settings, inputs)
-    from semiring.decoding import fitting, variational
-    from semiring.formats.references import read_references
-    from semiring.training import metrics
+    from semiring.decoding.fitting import SCALES
 
     decoder, forests = _decoder(), _scored_forests()
-    metric = {"bleu": metrics.BLEU, "wer": metrics.WORD_ERROR_RATE}[FLAGS.metric]
+    metric = {"bleu": sr.BLEU, "wer": sr.WORD_ERROR_RATE}[FLAGS.metric]
     running = {"jobs": FLAGS.jobs, "progress": FLAGS.progress}
     if FLAGS.references:
         forests = list(forests)
         silent = FLAGS.metric == "wer"  # An utterance may have no words.
         ids = [forest.name for forest, _ in forests]
-        references = read_references(FLAGS.references, names=ids, allow_empty=silent)
+        references = sr.read_references(FLAGS.references, names=ids, allow_empty=silent)
     if FLAGS.tune:
-        scales = [_number(text, "scales") for text in FLAGS.scales or ()] or fitting.SCALES
-        tuned = fitting.tune_decoder(
+        scales = [_number(text, "scales") for text in FLAGS.scales or ()] or SCALES
+        tuned = sr.tune_decoder(
             decoder, forests, references, metric=metric, scales=scales, **running
         )
         decoder = tuned.decoder
@@ -104,7 +100,7 @@ def _decode() -> None:
     if FLAGS.save_settings:
         decoder.save(FLAGS.save_settings)
     if FLAGS.divergence:
-        total = variational.corpus_divergence(
+        total = sr.corpus_divergence(
             forests, scale=decoder.scale, max_edges=decoder.max_edges, **running
         )
         print(divergence_table(total))
@@ -121,17 +117,17 @@ def _decode() -> None:
 
 
 def _noting(
-    names: collections.deque[str], forests: Iterable[tuple["Forest", Any]]
-) -> Iterator[tuple["Forest", Any]]:
+    names: collections.deque[str], forests: Iterable[tuple["sr.Forest", Any]]
+) -> Iterator[tuple["sr.Forest", Any]]:
     for index, pair in enumerate(forests):
         names.append(pair[0].name or str(index))
         yield pair
 
 
-def _decoder() -> "Decoder":
-    from semiring import Decoder
-
-    decoder = Decoder.load(FLAGS.settings) if FLAGS.settings else Decoder(FLAGS.method or "viterbi")
+def _decoder() -> "sr.Decoder":
+    decoder = (
+        sr.Decoder.load(FLAGS.settings) if FLAGS.settings else sr.Decoder(FLAGS.method or "viterbi")
+    )
     if FLAGS.method not in (None, decoder.method):
         raise InputError(f"{FLAGS.settings} is for --method={decoder.method}, not {FLAGS.method}")
     given: dict[str, Any] = {name: FLAGS[name].value for name in ("scale", "k", "max_edges")}
@@ -152,17 +148,14 @@ def _number(text: str, flag: str) -> float:
         raise InputError(f"--{flag}: {text!r} is not a number") from None
 
 
-def _scored_forests() -> Iterable[tuple["Forest", Any]]:
-    from semiring import read_forests
-    from semiring.formats.weights import read_weights
-
-    forests = read_forests(FLAGS.forests, format=FLAGS.format, symbols=FLAGS.symbols)
+def _scored_forests() -> Iterable[tuple["sr.Forest", Any]]:
+    forests = sr.read_forests(FLAGS.forests, format=FLAGS.format, symbols=FLAGS.symbols)
     if not FLAGS.weights:
         return _with_own_scores(forests)
-    return _with_weights(forests, read_weights(FLAGS.weights))
+    return _with_weights(forests, sr.read_weights(FLAGS.weights))
 
 
-def _with_own_scores(forests: Iterator["Forest"]) -> Iterator[tuple["Forest", Any]]:
+def _with_own_scores(forests: Iterator["sr.Forest"]) -> Iterator[tuple["sr.Forest", Any]]:
     warned = False
     for forest in forests:
         if forest.scales is None and len(forest.feature_names) > 1 and not warned:
@@ -172,11 +165,11 @@ def _with_own_scores(forests: Iterator["Forest"]) -> Iterator[tuple["Forest", An
 
 
 def _with_weights(
-    forests: Iterator["Forest"], weights: dict[str, float]
-) -> Iterator[tuple["Forest", Any]]:
+    forests: Iterator["sr.Forest"], weights: dict[str, float]
+) -> Iterator[tuple["sr.Forest", Any]]:
     """Holds forests back until every weight has met its feature, so that a typo prints nothing."""
     from semiring.forests.feature_names import check_weights
-    from semiring.training.bigrams import add_weighted_bigrams, is_bigram
+    from semiring.training.bigrams import is_bigram
 
     plain = {name: value for name, value in weights.items() if value and not is_bigram(name)}
     held, seen = [], dict[str, None]()
@@ -191,7 +184,7 @@ def _with_weights(
     except InputError as error:
         raise InputError(f"{error}. To ignore such weights, pass --allow_unknown") from None
     for forest in itertools.chain(held, forests):
-        forest = add_weighted_bigrams(forest, weights)
+        forest = sr.add_weighted_bigrams(forest, weights)
         yield forest, forest.scores([weights.get(name, 0.0) for name in forest.feature_names])
 
 

@@ -69,29 +69,19 @@ def _print_table(title: str, headers: Sequence[str], rows: Sequence[Sequence[Any
     print(f"{title}\n{tabulate.tabulate(rows, headers, 'github', disable_numparse=True)}\n")
 
 
-def _difference(statistics: Any, baseline: Any, metric: "sr.Metric") -> str:
-    """The difference in score, with a paired bootstrap's 95% interval."""
-    import numpy as np
-
-    size = len(baseline)
-    draws = np.random.default_rng(0).multinomial(size, np.full(size, 1 / size), 1000)
-    uses = np.vstack([np.ones(size), draws])
-    whole, *samples = metric.score(uses @ statistics) - metric.score(uses @ baseline)
-    return "{:+.2f} [{:+.2f}, {:+.2f}]".format(whole, *np.quantile(samples, [0.025, 0.975]))
-
-
 def _compare(title: str, rows: dict[str, _Row], tests: Sequence[str], metric: "sr.Metric") -> None:
     """The first row is the baseline, and the interval is for the last test set."""
     chosen = max(rows, key=lambda name: metric.sign * rows[name].dev_score)
     baseline, lines = next(iter(rows.values())).statistics[-1], []
     for name, row in rows.items():
         scores = [row.dev_score, *(metric.score(each.sum(axis=0)) for each in row.statistics)]
+        gain = sr.paired_bootstrap(row.statistics[-1], baseline, score=metric.score)
         lines.append(
             [
                 name + " (chosen on dev)" * (name == chosen),
                 f"{row.decoder.scale:g}",
                 *(f"{score:.2f}" for score in scores),
-                _difference(row.statistics[-1], baseline, metric),
+                "{:+.2f} [{:+.2f}, {:+.2f}]".format(*gain),
                 f"{row.tuning_seconds:.0f}",
                 f"{row.decoding_seconds:.1f}",
             ]

@@ -12,15 +12,13 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from absl import flags
 
+import semiring as sr
 from benchmarks.corpora import data_folder, read_btec
 from experiments.support import cli, runtime
-
-if TYPE_CHECKING:
-    from semiring.training.corpus import Corpus, Tuned
 
 _logger = logging.getLogger(__name__)
 _ROWS = ("mert", "n_best_risk", "risk", "annealed_risk", "large", "crf", "perceptron", "mira")
@@ -34,7 +32,7 @@ flags.DEFINE_integer("jobs", 1, "Threads for line searches; -1 for every core.",
 
 
 class _Row(NamedTuple):
-    train: Callable[..., "Tuned"]
+    train: Callable[..., "sr.Tuned"]
     settings: Sequence[dict[str, float]] = ({},)
     uses_losses: bool = True
     uses_bigrams: bool = False
@@ -42,7 +40,7 @@ class _Row(NamedTuple):
 
 class _Result(NamedTuple):
     name: str
-    tuned: "Tuned"
+    tuned: "sr.Tuned"
     held_out: float
     seconds: float
 
@@ -51,7 +49,7 @@ class _Result(NamedTuple):
 class _Study:
     """Prepares dev once for all rows, and charges each row for what it uses."""
 
-    dev: "Corpus"
+    dev: "sr.Corpus"
     start: dict[str, float]
 
     @functools.cached_property
@@ -61,41 +59,31 @@ class _Study:
         return [[i for i in everything if i % folds != fold] for fold in range(folds + 1)]
 
     @functools.cached_property
-    def split(self) -> tuple["Corpus", float]:
-        from semiring.training.losses import with_bleu_losses
-
-        return _timed(lambda: with_bleu_losses(self.dev, self.start, progress=True))
+    def split(self) -> tuple["sr.Corpus", float]:
+        return _timed(lambda: sr.with_bleu_losses(self.dev, self.start, progress=True))
 
     @functools.cached_property
-    def bigrams(self) -> tuple["Corpus", float]:
-        from semiring.training.bigrams import with_bigram_features
-
+    def bigrams(self) -> tuple["sr.Corpus", float]:
         split = self.split[0]
-        return _timed(lambda: with_bigram_features(split, self.start, progress=True))
+        return _timed(lambda: sr.with_bigram_features(split, self.start, progress=True))
 
     @functools.cached_property
     def rewards(self) -> list[tuple[float, float]]:
-        from semiring.training.risk import choose_word_reward
-
-        choose = functools.partial(choose_word_reward, weights=self.start, progress=True)
+        choose = functools.partial(sr.choose_word_reward, weights=self.start, progress=True)
         found = [_timed(functools.partial(choose, self.split[0].subset(p))) for p in self.parts]
         _logger.info("word rewards of the folds, and of dev: %s", [reward for reward, _ in found])
         return found
 
-    def source(self, row: _Row) -> "Corpus":
+    def source(self, row: _Row) -> "sr.Corpus":
         if not row.uses_losses:
             return self.dev
         return self.bigrams[0] if row.uses_bigrams else self.split[0]
 
-    def training(self, row: _Row, part: int) -> "Corpus":
-        from semiring.training.losses import with_word_reward
-
+    def training(self, row: _Row, part: int) -> "sr.Corpus":
         corpus = self.source(row).subset(self.parts[part])
-        return with_word_reward(corpus, self.rewards[part][0]) if row.uses_losses else corpus
+        return sr.with_word_reward(corpus, self.rewards[part][0]) if row.uses_losses else corpus
 
     def run(self, name: str, row: _Row) -> _Result:
-        from semiring.bleu import bleu_score
-
         *folds, whole = (self.training(row, part) for part in range(len(self.parts)))
 
         def held_out(setting: dict[str, float]) -> float:
@@ -104,8 +92,8 @@ class _Study:
                 rest = self.source(row).subset(range(fold, len(self.dev), FLAGS.folds))
                 weights = row.train(corpus, self.start, progress=True, **setting).weights
                 totals += rest.statistics(weights).sum(axis=0)
-            _logger.info("%s %s: held-out BLEU %.2f", name, setting or "", bleu_score(totals))
-            return float(bleu_score(totals))
+            _logger.info("%s %s: held-out BLEU %.2f", name, setting or "", sr.bleu_score(totals))
+            return float(sr.bleu_score(totals))
 
         scores, choosing = _timed(lambda: list(map(held_out, row.settings)))
         setting = row.settings[scores.index(max(scores))]
@@ -119,17 +107,15 @@ class _Study:
 
 
 def _rows() -> dict[str, _Row]:
-    from semiring.training import crf, mert, nbest, online, risk
-
     return {
-        "mert": _Row(functools.partial(mert.mert, jobs=FLAGS.jobs), uses_losses=False),
-        "n_best_risk": _Row(functools.partial(nbest.train_on_n_best, risk.minimum_risk)),
-        "risk": _Row(risk.minimum_risk),
-        "annealed_risk": _Row(risk.annealed_risk),
-        "large": _Row(risk.minimum_risk, [{"l2": l2} for l2 in (0.1, 0.3, 1)], uses_bigrams=True),
-        "crf": _Row(crf.crf),
-        "perceptron": _Row(online.perceptron, [{"learning_rate": x} for x in (0.001, 0.01)]),
-        "mira": _Row(online.mira, [{"max_step": x} for x in (0.001, 0.01, 0.1)]),
+        "mert": _Row(functools.partial(sr.mert, jobs=FLAGS.jobs), uses_losses=False),
+        "n_best_risk": _Row(functools.partial(sr.train_on_n_best, sr.minimum_risk)),
+        "risk": _Row(sr.minimum_risk),
+        "annealed_risk": _Row(sr.annealed_risk),
+        "large": _Row(sr.minimum_risk, [{"l2": l2} for l2 in (0.1, 0.3, 1)], uses_bigrams=True),
+        "crf": _Row(sr.crf),
+        "perceptron": _Row(sr.perceptron, [{"learning_rate": x} for x in (0.001, 0.01)]),
+        "mira": _Row(sr.mira, [{"max_step": x} for x in (0.001, 0.01, 0.1)]),
     }
 
 
@@ -138,39 +124,34 @@ def _table() -> None:
     if unknown := set(FLAGS.rows) - set(_ROWS):
         raise flags.Error(f"--rows has {min(unknown)!r}, but the rows are {', '.join(_ROWS)}")
     runtime.keep_freed_memory()
-    from semiring.formats.weights import read_weights, write_weights
-    from semiring.training.corpus import Tuned
-
-    rows, start = _rows(), read_weights(folder / "initial.weights")
+    rows, start = _rows(), sr.read_weights(folder / "initial.weights")
     dev, test = read_btec(folder, "dev"), read_btec(folder, "test")
     if FLAGS.folds > len(dev):
         raise flags.Error(f"--folds must be at most the {len(dev)} sentences of dev")
     if FLAGS.output:
         Path(FLAGS.output).mkdir(parents=True, exist_ok=True)
     study = _Study(dev, start)
-    results = {"untuned": _Result("untuned", Tuned(start, []), dev.bleu(start), 0.0)}
+    results = {"untuned": _Result("untuned", sr.Tuned(start, []), dev.bleu(start), 0.0)}
     for name in FLAGS.rows:
         results[name] = study.run(name, rows[name])
         if FLAGS.output:
-            write_weights(Path(FLAGS.output, f"{name}.weights"), results[name].tuned.weights)
+            sr.write_weights(Path(FLAGS.output, f"{name}.weights"), results[name].tuned.weights)
     _report(results, dev, test)
     if FLAGS.output:
         _plot(study, results, rows, Path(FLAGS.output))
 
 
-def _report(results: dict[str, _Result], dev: "Corpus", test: "Corpus") -> None:
+def _report(results: dict[str, _Result], dev: "sr.Corpus", test: "sr.Corpus") -> None:
     from tabulate import tabulate
-
-    from semiring.bleu import bleu_score, paired_bootstrap
 
     tested = {name: _statistics(test, result.tuned.weights) for name, result in results.items()}
     baselines = [name for name in ("untuned", "mert") if name in results]
     table = []
     for name, result in results.items():
         fitted = _statistics(dev, result.tuned.weights)
-        scores = bleu_score(fitted.sum(0)), result.held_out, bleu_score(tested[name].sum(0))
+        scores = sr.bleu_score(fitted.sum(0)), result.held_out, sr.bleu_score(tested[name].sum(0))
         gains = [
-            "{:+.2f} [{:+.2f}, {:+.2f}]".format(*paired_bootstrap(tested[name], tested[other]))
+            "{:+.2f} [{:+.2f}, {:+.2f}]".format(*sr.paired_bootstrap(tested[name], tested[other]))
             * (other != name)
             for other in baselines
         ]
@@ -180,26 +161,26 @@ def _report(results: dict[str, _Result], dev: "Corpus", test: "Corpus") -> None:
     print(f"\nChosen on held-out dev: {max(results.values(), key=lambda row: row.held_out).name}")
 
 
-def _statistics(corpus: "Corpus", weights: dict[str, float]) -> Any:
-    from semiring.training.bigrams import is_bigram, with_bigram_features
+def _statistics(corpus: "sr.Corpus", weights: dict[str, float]) -> Any:
+    from semiring.training.bigrams import is_bigram
 
     def known() -> dict[str, float]:
         return {name: weights[name] for name in corpus.feature_names if name in weights}
 
     if any(map(is_bigram, weights)):
-        corpus = with_bigram_features(corpus, known())
+        corpus = sr.with_bigram_features(corpus, known())
     return corpus.statistics(known())
 
 
 def _plot(study: _Study, results: dict[str, _Result], rows: dict[str, _Row], folder: Path) -> None:
-    from semiring.training.plots import name_error, plot_annealing, plot_line_search, save
+    from semiring.training.plots import name_error, save
 
     if "annealed_risk" in results:
         history = results["annealed_risk"].tuned.history
-        save(plot_annealing(history, error_name=name_error(study.dev)), folder / "annealing.svg")
+        save(sr.plot_annealing(history, error_name=name_error(study.dev)), folder / "annealing.svg")
     if "risk" in results:
         corpus, feature = study.training(rows["risk"], -1), study.dev.feature_names[0]
-        save(plot_line_search(corpus, study.start, feature), folder / "line_search.svg")
+        save(sr.plot_line_search(corpus, study.start, feature), folder / "line_search.svg")
 
 
 def _timed(call: Callable[[], Any]) -> tuple[Any, float]:

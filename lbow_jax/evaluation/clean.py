@@ -1,4 +1,4 @@
-"""The clean protocol: ordinary text against whole references, equal to sacrebleu and rouge-score."""
+"""The clean protocol: ordinary text against whole references, by sacrebleu's BLEU and ROUGE."""
 
 from collections.abc import Sequence
 from importlib.metadata import version

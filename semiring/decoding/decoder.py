@@ -97,7 +97,7 @@ class Decoder:
             raise InputError("the weight of 'viterbi' must be 0 or more")
         if not any(weights.values()):
             raise InputError("at least one term needs a weight other than 0")
-        vars(self).update(k=self.k or k, interpolation=weights)
+        vars(self).update(method=Method(self.method), k=self.k or k, interpolation=weights)
 
     def decode(self, forest: Forest, scores: Any = None) -> list[str]:
         """The chosen words. `scores` has one entry for each edge; by default, `forest.scores()`."""
@@ -153,7 +153,7 @@ class Decoder:
 
     def to_dict(self) -> dict[str, Any]:
         """The settings as plain data, with the version of their format."""
-        return {"version": _VERSION, **dataclasses.asdict(self)}
+        return {"version": _VERSION, **storage.plain(self)}
 
     @classmethod
     def from_dict(cls, data: Any, source: PathLike = "the decoder") -> "Decoder":

@@ -1,17 +1,16 @@
 """What the samplers share: the checks on a run's length, and the diagnostic of convergence."""
 
-import operator
 from typing import Any
 
-from semiring.files import InputError
+from semiring.core.checks import check_size
 
 MAX_R_HAT = 1.05
 
 
 def check_run(chains: int, length: int, burn_in: int, name: str) -> None:
-    for label, value, least in ("chains", chains, 1), (name, length, 4), ("burn_in", burn_in, 0):
-        if operator.index(value) < least:
-            raise InputError(f"{label} must be at least {least}, not {value}")
+    check_size(chains, "chains")
+    check_size(length, name, 4)
+    check_size(burn_in, "burn_in", 0)
 
 
 def r_hat(between: Any, within: Any, length: int) -> Any:

@@ -8,7 +8,6 @@ and the variable's own is then the undamped change in the message.
 
 import functools
 import itertools
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from semiring.core.checks import check_size
 from semiring.core.sweeps import only_if
 from semiring.files import InputError
 from semiring.graphical.factor_graph import FactorGraph, in_one_dtype, score_dtype
@@ -142,11 +142,9 @@ def _checked(
         tolerance = 1e-8 if score_dtype(graph) == jnp.float64 else 1e-4
     if not 0 <= damping < 1:
         raise InputError(f"damping must be at least 0 and below 1, not {damping}")
-    if operator.index(iterations) < 0:
-        raise InputError(f"max_iterations must be 0 or more, not {iterations}")
     if not tolerance >= 0:
         raise InputError(f"tolerance must be 0 or more, not {tolerance}")
-    return _Settings(float(damping), int(iterations), float(tolerance))
+    return _Settings(float(damping), check_size(iterations, "max_iterations", 0), float(tolerance))
 
 
 @jax.jit

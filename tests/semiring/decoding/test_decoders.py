@@ -199,7 +199,7 @@ def test_map_viterbi_and_crunching_choose_green_red_and_blue():
     assert found.kl_bounds[1] == pytest.approx(-1.432, abs=1e-3)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", Method)
 @pytest.mark.parametrize(
     ("pairs", "expected"),
     [
@@ -214,7 +214,7 @@ def test_empty_and_one_word_strings_win_only_when_they_are_probable(method, pair
     assert sr.Decoder(method).decode(listed(pairs[::-1])) == expected.split()
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", Method)
 def test_extreme_scores_and_forests_with_nothing_to_say(method, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("semiring"), "propagate", True)
     forest, decoder = listed([("a b c", 1), ("a b d", 1), ("e f", 1)]), sr.Decoder(method)

@@ -1,16 +1,23 @@
 """Finds a data set's files, and fetches the official one when they are absent."""
 
+import hashlib
+import http.client
 import logging
 import os
+import time
+import urllib.request
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import pooch
+from tqdm import tqdm
 
-from semiring.files import InputError
+from lbow_jax.data.limits import check_size
+from semiring.files import InputError, write_atomically
 
 _log = logging.getLogger(__name__)
+_RETRY_SECONDS = (1, 4)
 
 
 @dataclass(frozen=True)
@@ -18,7 +25,7 @@ class Download:
     """An official file. `$mirror_variable` may hold another URL, optionally with `#sha256=`."""
 
     url: str
-    sha256: str | None
+    sha256: str
     mirror_variable: str
 
     @property
@@ -33,7 +40,7 @@ def data_folder(data_dir: str, dataset: str) -> Path:
 
 def find(folder: Path, names: Iterable[str]) -> Path | None:
     """The first of `names` that is in the folder, plain or compressed."""
-    paths = (folder / f"{name}{suffix}" for name in names for suffix in ("", ".gz", ".xz"))
+    paths = (folder / f"{name}{suffix}" for name in names for suffix in ("", ".gz", ".xz", ".bz2"))
     return next((path for path in paths if path.is_file()), None)
 
 
@@ -41,12 +48,32 @@ def fetch(download: Download, folder: Path, alternative: str) -> Path:
     """Downloads into `folder`. The file appears only once it is whole and its checksum is right."""
     url, _, sha256 = os.environ.get(download.mirror_variable, download.url).partition("#sha256=")
     _log.info("Downloading %s to %s", url, folder)
-    try:
-        fetcher = pooch.HTTPDownloader(progressbar=True, timeout=30)
-        pooch.retrieve(url, sha256 or download.sha256, download.name, folder, downloader=fetcher)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"could not download {url}: {error}\n"
-            f"Put {download.name} in {folder}, or {alternative}; or set --data_dir."
-        ) from None
-    return folder / download.name
+    folder.mkdir(parents=True, exist_ok=True)
+    pauses = list(_RETRY_SECONDS)
+    while True:
+        try:
+            _save(url, (sha256 or download.sha256).lower(), folder / download.name)
+            return folder / download.name
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            if not pauses:
+                raise InputError(
+                    f"could not download {url}: {error}\n"
+                    f"Put {download.name} in {folder}, or {alternative}; or set --data_dir."
+                ) from None
+            _log.warning("The download failed (%s); trying again", error)
+            time.sleep(pauses.pop(0))
+
+
+def _save(url: str, sha256: str, path: Path) -> None:
+    digest, size = hashlib.sha256(), 0
+    request = urllib.request.Request(url, headers={"User-Agent": "lbow-jax"})
+    with write_atomically(path) as stream, urllib.request.urlopen(request, timeout=30) as response:
+        total = int(response.headers.get("Content-Length", 0))
+        with tqdm(total=total, unit="B", unit_scale=True, disable=None) as progress:
+            while block := response.read(2**18):
+                size += stream.write(block)
+                check_size(size, url)
+                digest.update(block)
+                progress.update(len(block))
+        if digest.hexdigest() != sha256:
+            raise ValueError(f"its {size:,} bytes have SHA-256 {digest.hexdigest()}, not {sha256}")

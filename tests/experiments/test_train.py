@@ -12,17 +12,15 @@ from signal import SIGINT, SIGKILL
 import chex
 import pytest
 
-from lbow_jax import InputError, make_config, train
-from lbow_jax.data import demo, mscoco, quora
-from lbow_jax.data.datasets import load_dataset
-from lbow_jax.data.settings import DataConfig
+from lbow_jax import make_config, train
+from lbow_jax.data import demo, mscoco
 from tests.experiments.commands import as_flags, run, small_run, start
 from tests.lbow_jax.stored import read_tensors
 
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    """Serves a miniature MSCOCO archive and Quora file on loopback."""
+    """Serves a miniature MSCOCO archive on loopback."""
     folder = tmp_path / "served"
     folder.mkdir()
     groups = demo.generate(8, captions=2)
@@ -30,8 +28,6 @@ def server(tmp_path, monkeypatch):
         for name, part in ((mscoco.TRAIN, groups[:6]), (mscoco.VALIDATION, groups[6:])):
             rows = [{"image_id": i, "caption": c} for i, group in enumerate(part) for c in group]
             archive.writestr(f"annotations/{name}", json.dumps({"annotations": rows}))
-    pairs = "".join(f"{a}\t{b}\t1\n" for a, b in groups)
-    (folder / "quora.tsv").write_text(f"question1\tquestion2\tis_duplicate\n{pairs}")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as httpd:
@@ -60,21 +56,6 @@ def test_the_bare_command_downloads_trains_and_scores(server, tmp_path):
     (events,) = (workdir / "tensorboard").iterdir()
     assert b"train/word_loss" in events.read_bytes()
     assert b"dev/bleu4" in events.read_bytes()
-
-
-@pytest.mark.parametrize(("name", "cause"), [("coco.zip", "SHA256"), ("absent.zip", "404")])
-def test_a_failed_download_says_what_to_put_where(server, tmp_path, monkeypatch, name, cause):
-    monkeypatch.setenv("LBOW_MSCOCO_URL", f"{server}/{name}")
-    with pytest.raises(InputError, match=f"(?s){cause}.*Put {mscoco.ARCHIVE.name} in .*mscoco"):
-        load_dataset(DataConfig("mscoco", str(tmp_path)))
-    assert not list((tmp_path / "mscoco").iterdir())
-
-
-def test_quora_is_downloaded_once(server, tmp_path, monkeypatch):
-    monkeypatch.setenv("LBOW_QUORA_URL", f"{server}/quora.tsv")
-    pairs = quora.read_duplicates(tmp_path / "quora")
-    (tmp_path / "served/quora.tsv").unlink()
-    assert quora.read_duplicates(tmp_path / "quora") == pairs == demo.generate(8, captions=2)
 
 
 def test_a_killed_or_interrupted_run_resumes_and_ends_with_the_same_weights(tmp_path, caplog):

@@ -16,10 +16,10 @@ from typing import Any
 from absl import flags
 
 from experiments.support import cli, settings
-from lbow_jax.data.groups import Group, write_groups
+from lbow_jax.data.groups import Group
 from lbow_jax.data.settings import DATASETS, DataConfig
 from lbow_jax.data.tokenizer import Tokenizer
-from semiring.files import InputError
+from semiring.files import InputError, write_atomically
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("output", None, "A folder for train.tsv, dev.tsv and test.tsv.", FLAGS)
@@ -59,7 +59,16 @@ def _write(splits: dict[str, list[Group]], folder: Path, inputs: Sequence[str]) 
     for part in splits:
         cli.check_output("output", folder / f"{part}.tsv", inputs)
     for part, groups in splits.items():
-        write_groups(folder / f"{part}.tsv", groups)
+        cells = [sentence for group in groups for sentence in group if '"' in sentence]
+        # Marks that all stand around cells would be read as a spreadsheet's, so they are quoted.
+        if all(cell[0] == '"' or cell[-1] == '"' for cell in cells):
+            groups = [tuple(map(_quoted, group)) for group in groups]
+        with write_atomically(folder / f"{part}.tsv") as stream:
+            stream.writelines(("\t".join(group) + "\n").encode() for group in groups)
+
+
+def _quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"' if '"' in cell else cell
 
 
 def _describe(groups: list[Group], longest: int) -> dict[str, Any]:

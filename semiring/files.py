@@ -135,7 +135,7 @@ def _split_lines(text: IO[str], max_length: int) -> Iterator[str]:
     for piece in itertools.chain(ahead, pieces):
         line = piece.rstrip("\r\n")
         if held:
-            line, held = f"{held} {line}" if line else held, ""
+            line, held = f"{held} {line.lstrip(' ')}" if line else held, ""
         if joins and piece[-1] == "\r" and len(line) <= max_length:
             held = line
         else:

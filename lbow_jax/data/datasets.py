@@ -113,7 +113,7 @@ def _custom(config: DataConfig) -> list[list[Group]]:
     if not config.train_file:
         raise InputError("--dataset=custom needs --train_file")
     train, dev, test = (
-        [group for path in paths for group in read_groups(path, encoding=config.encoding)]
+        [group for path in paths for group in read_groups(path, config)]
         for paths in (config.train_file, config.dev_file, config.test_file)
     )
     if dev and test:

@@ -1,7 +1,10 @@
-"""Reads text and JSON within limits, so that a wrong or damaged file is refused quickly."""
+"""Reads text, JSON and workbooks within limits, so that a wrong file is refused quickly."""
 
 import json
 import os
+import re
+import zipfile
+from collections.abc import Sequence
 from typing import Any
 
 from semiring import files
@@ -34,6 +37,34 @@ def load_lines(
 def load_json(path: PathLike) -> Any:
     """The value of a JSON file, which may be one long line."""
     return parse_json("\n".join(load_lines(path, one_long_line=True)), str(path))
+
+
+def json_values(lines: Sequence[str], name: str) -> list[tuple[str, Any]]:
+    """The value on each line, or the items of a file that is one list, with their places."""
+    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    if re.match(r"\s*\[\s*[\[{]", "".join(line for _, line in filled[:2])):
+        return [(f"item {i}", item) for i, item in enumerate(parse_json("\n".join(lines), name), 1)]
+    return [(f"line {number}", parse_json(line, name, number)) for number, line in filled]
+
+
+def load_sheet(path: PathLike) -> list[list[Any]]:
+    """A workbook's one visible sheet with rows of several cells, or else its first with any."""
+    from python_calamine import CalamineError, SheetVisibleEnum, load_workbook
+
+    try:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                check_size(sum(member.file_size for member in archive.infolist()), path)
+        with open(path, "rb") as stream:
+            book = load_workbook(stream)
+        shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+        sheets = {s: book.get_sheet_by_name(s).to_python(skip_empty_area=False) for s in shown}
+    except (OSError, CalamineError, zipfile.BadZipFile, NotImplementedError) as error:
+        raise InputError(f"cannot read {path} as a workbook: {error}") from None
+    wide = [s for s in shown if any(len(row) - row.count("") > 1 for row in sheets[s])]
+    if wide[1:]:
+        raise InputError(f"{path} has several tables ({', '.join(wide)}): give each its own file")
+    return sheets[wide[0]] if wide else next(filter(None, sheets.values()), [])
 
 
 def check_size(size: int, name: PathLike) -> None:

@@ -1,180 +1,156 @@
-"""Splits a TSV or CSV file into cells, however it is separated and quoted."""
+"""Splits TSV, CSV, JSON or a workbook into rows of cells."""
 
 import csv
-import itertools
-import logging
+import json
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from itertools import chain, islice, pairwise, tee
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from lbow_jax.data.limits import MAX_CELLS
-from semiring.files import InputError
+from lbow_jax.data import limits
+from semiring.files import WORKBOOKS, InputError, PathLike
 
-SEPARATORS = "\t;,|"
-SAMPLE_LINES = 1000
+SAMPLE_LINES, TOP_ROWS = 1000, 20
+KEYS = "the keys"  # The place of the header that JSON objects get.
 QUOTING_ADVICE = 'Enclose the cell in quotation marks and double those inside it: "a ""b"" c".'
-
-_log = logging.getLogger(__name__)
+PROSE_ADVICE = f"a separator here may be part of a sentence. {QUOTING_ADVICE}"
+_QUOTED_CELL = re.compile(r'(?<![^\t\n])"(?:[^"]++|"")*+"(?![^\t\n])')
 
 
 class Row(NamedTuple):
-    line: int
+    place: str
     cells: list[str]
+    marks_are_text: bool = False
+    may_be_prose: bool = False  # Whether a separator stands where a sentence would have one.
 
     @property
-    def is_blank(self) -> bool:
-        return not any(cell.strip() for cell in self.cells)
+    def filled(self) -> list[str]:
+        return [cell.strip() for cell in self.cells if cell.strip()]
 
 
-def declared_separator(lines: Sequence[str]) -> str | None:
-    """That of a first line such as `sep=;`, which Excel obeys."""
-    declared = re.fullmatch(r'"?sep=([^"])"?', lines[0]) if lines else None
-    return declared[1] if declared else None
+def places(name: str, titles: Sequence[str]) -> list[int]:
+    """Those of the columns that a name in any case, or a number from 1, stands for."""
+    labels = map(str, range(1, len(titles) + 1)) if name.strip().isdecimal() else titles
+    return [i for i, own in enumerate(labels) if own.casefold().split() == name.casefold().split()]
 
 
-def separator_counts(lines: Sequence[str], candidates: str) -> dict[str, int]:
-    """How many of the first rows each candidate would divide."""
-    unquoted = re.sub(r'"[^"]*"', "", "\n".join(lines[:SAMPLE_LINES])).split("\n")
-    return {separator: sum(separator in line for line in unquoted) for separator in candidates}
+def row_with(names: Iterable[str], rows: Sequence[Row]) -> Row | None:
+    """The first row with most of the names, unless it is only a title."""
+    names = [name for name in names if name.strip() and not name.strip().isdecimal()]
+    found = [(sum(bool(places(name, row.cells)) for name in names), row) for row in rows[:TOP_ROWS]]
+    count, row = max(found, key=lambda f: (f[0], len(f[1].filled) > 1), default=(0, None))
+    return row if count else None
 
 
-def find_separator(lines: Sequence[str], candidates: str = SEPARATORS) -> str:
-    """The candidate that divides most rows. A tie goes to the one that is rarer in prose."""
-    return max(candidates, key=separator_counts(lines, candidates).__getitem__)
+def rank_separators(lines: Sequence[str], candidates: str = "\t;,|") -> dict[str, int]:
+    """How many rows each would divide, most first. A first line such as `sep=;` decides."""
+    if lines and (declared := re.fullmatch(r'"?sep=([^"])"?', lines[0])):
+        return {declared[1]: 1}
+    unquoted = _unquoted(lines[:SAMPLE_LINES]).split("\n")
+    counts = {separator: sum(separator in line for line in unquoted) for separator in candidates}
+    return dict(sorted(counts.items(), key=lambda item: -item[1]))
 
 
-def split_table(lines: Sequence[str], name: str, *, is_csv: bool) -> list[Row]:
-    """The rows that are not blank. Only a file named as CSV may use commas or semicolons."""
-    if separator := declared_separator(lines):
-        lines = ["", *lines[1:]]
+def read_rows(path: PathLike, encoding: str) -> list[Row]:
+    """All of a file. Only one that is named as CSV may use commas, semicolons or bars."""
+    name, suffixes = str(path), {suffix.lower() for suffix in Path(path).suffixes}
+    if name.lower().endswith(WORKBOOKS):
+        rows = enumerate(limits.load_sheet(path), 1)
+        return [_row(f"row {number}", list(map(_text, cells)), name) for number, cells in rows]
+    lines = limits.load_lines(path, encoding, one_long_line=".json" in suffixes)
+    first = next((line.strip() for line in lines if line.strip()), "")
+    if suffixes & {".jsonl", ".ndjson", ".json"} or re.fullmatch(r'[\[{]\s*".*[\]}]', first):
+        return _json_rows(lines, name)
+    separator, *_ = rank_separators(lines) if ".csv" in suffixes else rank_separators(lines, "\t")
+    return list(split_rows(lines, separator, name, judged=len(lines)))
+
+
+def split_rows(lines: Iterable[str], separator: str, name: str, judged: int) -> Iterator[Row]:
+    """Between tabs, the `judged` lines after the first quotation mark show whether it is text."""
+    lines, ahead, start = iter(lines), [], 1
+    for line in lines:
+        if '"' in line or separator != "\t":
+            ahead = [line, *islice(lines, judged)]
+            break
+        yield _row(f"line {start}", line.split("\t"), name)
+        start += 1
+    for line in islice(lines, judged if "".join(ahead).count('"') % 2 else 0):  # To a cell's end.
+        ahead.append(line)
+        if line.count('"') % 2:
+            break
+    if separator != "\t" or _marks_enclose_cells(ahead):
+        sample = _unquoted(ahead[:SAMPLE_LINES])
+        padded = separator in ",;|" and sample.count(f"{separator} ") == sample.count(separator)
+        yield from _quoted_rows(chain(ahead, lines), separator, name, padded, start)
     else:
-        separator = find_separator(lines, SEPARATORS if is_csv else "\t")
-    rows = _split_tabs(lines, name) if separator == "\t" else _split_csv(lines, separator, name)
-    return [row for row in rows if not row.is_blank]
+        for number, line in enumerate(chain(ahead, lines), start):
+            yield _row(f"line {number}", line.split("\t"), name, marks_are_text=True)
 
 
-class RowStream:
-    """Iterates once over a table of any length, blank rows included.
-
-    Attributes:
-        quoted: Whether quotation marks enclose cells. Between tabs they may be text instead, which
-            is judged from the lines that follow the first mark.
-    """
-
-    def __init__(self, lines: Iterable[str], name: str, separator: str) -> None:
-        self._lines, self._name, self._separator = iter(lines), name, separator
-        self.quoted = True
-
-    def __iter__(self) -> Iterator[Row]:
-        ahead, start, has_tabs = [], 1, self._separator == "\t"
-        for line in self._lines:
-            if '"' in line or not has_tabs:
-                ahead = [line, *itertools.islice(self._lines, SAMPLE_LINES)]
-                break
-            yield _row(start, line.split("\t"), self._name)
-            start += 1
-        marks = sum(line.count('"') for line in ahead)
-        # The sample may end inside a cell.
-        for line in itertools.islice(self._lines, SAMPLE_LINES if marks % 2 else 0):
-            ahead.append(line)
-            marks += line.count('"')
-            if marks % 2 == 0:
-                break
-        self.quoted = not (has_tabs and ahead) or bool(_spreadsheet_rows(ahead, self._name))
-        lines = itertools.chain(ahead, self._lines)
-        if self.quoted:
-            padded = not has_tabs and _is_padded(ahead, self._separator)
-            yield from _quoted_rows(lines, self._separator, self._name, padded, start)
-        else:
-            yield from _plain_rows(lines, self._name, start)
+def _row(place: str, cells: list[str], name: str, **facts: bool) -> Row:
+    if any(cells[limits.MAX_CELLS :]):  # A spreadsheet may pad its rows out to its last column.
+        raise InputError(f"{name}, {place}: over the limit of {limits.MAX_CELLS:,} cells in a row")
+    return Row(place, cells[: limits.MAX_CELLS], **facts)
 
 
-def _row(line: int, cells: list[str], name: str) -> Row:
-    # A spreadsheet may pad its rows out to its last column.
-    if len(cells) > MAX_CELLS and any(cells[MAX_CELLS:]):
-        raise InputError(f"{name}, line {line}: over the limit of {MAX_CELLS:,} cells in a row")
-    del cells[MAX_CELLS:]
-    return Row(line, cells)
+def _unquoted(lines: Sequence[str]) -> str:
+    return re.sub(r'"[^"]*"', '"', "\n".join(lines))
 
 
-def _plain_rows(lines: Iterable[str], name: str, start: int = 1) -> Iterator[Row]:
-    return (_row(number, line.split("\t"), name) for number, line in enumerate(lines, start))
+def _marks_enclose_cells(lines: Sequence[str]) -> bool:
+    """Two marks that are text may enclose a tab or a line break, but not in a row that fits."""
+
+    def masked(cell: re.Match[str]) -> str:
+        breaks = 0 if '""' in cell[0] else ("\t" in cell[0]) + ("\n" in cell[0])
+        return ("x", "\0", '"')[breaks]  # A cell, a doubtful one, or marks that are text.
+
+    rows = _QUOTED_CELL.sub(masked, "\n".join(lines)).split("\n")
+    widths = {row.count("\t") for row in rows if row and "\0" not in row}
+    fits = ("\0" not in row or not widths or row.count("\t") in widths for row in rows)
+    return not any('"' in row for row in rows) and all(fits)
 
 
 def _quoted_rows(
-    lines: Iterable[str], separator: str, name: str, padded: bool = False, start: int = 1
+    lines: Iterable[str], separator: str, name: str, padded: bool, start: int
 ) -> Iterator[Row]:
-    reader = csv.reader(
-        (f"{line}\n" for line in lines), delimiter=separator, strict=True, skipinitialspace=padded
-    )
-    line = start
+    lines, copies = tee(f"{line}\n" for line in lines)
+    reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=padded)
+    line, tight = start, re.compile(rf"{re.escape(separator)}(?!\s|\d\d\d\b)")
     try:
         for cells in reader:
-            yield _row(line, cells, name)
-            line = start + reader.line_num
+            raw = list(islice(copies, start + reader.line_num - line))
+            # Two stray marks would swallow the rows between them. Marks side by side are not stray.
+            is_typed = raw[1:] and not re.search(f'"{re.escape(separator)}?"', "".join(raw))
+            if is_typed and all(len(tight.findall(own)) >= max(1, len(cells) - 1) for own in raw):
+                raise csv.Error("a quotation mark opens here, and joins rows")
+            pieces = _unquoted(raw).split(separator) if separator in ",;" else []
+            is_prose = any(_continues(*pair) for pair in pairwise(pieces))
+            yield _row(f"line {line}", cells, name, may_be_prose=is_prose)
+            line += len(raw)
     except csv.Error as error:
-        if "field limit" in str(error):
-            raise InputError(
-                f"{name}, line {line}: a cell is over the limit of {csv.field_size_limit():,} "
-                "characters, or a quotation mark is never closed"
-            ) from None
         raise InputError(f"{name}, line {line}: bad quoting ({error}). {QUOTING_ADVICE}") from None
 
 
-def _spreadsheet_rows(lines: Sequence[str], name: str) -> list[Row] | None:
-    """The rows of TSV that has quotation marks, and uses every one as a spreadsheet does."""
-    text = "\n".join(lines)
-    if '"' not in text or '"' in re.sub(r'(?<![^\t\n])"(?:[^"]++|"")*+"(?![^\t\n])', "", text):
-        return None
-    try:
-        rows = list(_quoted_rows(lines, "\t", name))
-        _refuse_joined_rows(rows, "\t", name)
-    except InputError:
-        return None
-    # Two marks that are text may enclose a tab by chance. Their row then has an odd width.
-    widths = {len(row.cells) for row in rows if "\t" not in "".join(row.cells)}
-    doubtful = (row for row in rows if any("\t" in c and '"' not in c for c in row.cells))
-    return rows if all(len(row.cells) in widths for row in doubtful) else None
+def _continues(before: str, after: str) -> bool:
+    """Prose puts a space after a comma in mid-sentence, or groups digits with one."""
+    is_spaced = re.match(r' +[^"\s]', after) and not before.endswith((".", "?", "!", '"'))
+    is_number = re.match(r"\d{3}[ .?]", after) and re.search(r" \D?\d{1,3}$", before)
+    return bool(is_spaced or is_number) and any(map(str.isalpha, before))
 
 
-def _is_padded(lines: Sequence[str], separator: str) -> bool:
-    """Whether a space follows every separator, as when CSV is typed."""
-    unquoted = re.sub(r'"[^"]*"', '""', "\n".join(lines[:SAMPLE_LINES]))
-    return separator != " " and unquoted.count(f"{separator} ") == unquoted.count(separator)
-
-
-def _split_tabs(lines: Sequence[str], name: str) -> list[Row]:
-    if rows := _spreadsheet_rows(lines, name):
-        _log.info("%s: quotation marks enclose cells, as in a spreadsheet's export", name)
-    return rows or list(_plain_rows(lines, name))
-
-
-def _split_csv(lines: Sequence[str], separator: str, name: str) -> list[Row]:
-    rows = list(_quoted_rows(lines, separator, name, _is_padded(lines, separator)))
-    _refuse_joined_rows(rows, separator, name)
-    usual = Counter(len(row.cells) for row in rows if row.cells).most_common(1)
-    for row in rows:
-        # Prose puts a space after its commas, and a CSV writer does not.
-        if len(row.cells) > max(2, usual[0][1] if usual else 0) and any(
-            cell.startswith(" ") and f'"{cell}' not in lines[row.line - 1] for cell in row.cells[1:]
-        ):
-            raise InputError(
-                f"{name}, line {row.line}: a {separator!r} here may be part of a sentence. "
-                "Put that sentence in quotation marks, or separate sentences with tabs."
-            )
+def _json_rows(lines: Sequence[str], name: str) -> list[Row]:
+    """Lists are rows. The keys of objects become a header."""
+    values = limits.json_values(lines, name)
+    keys = list({key: 0 for _, value in values if isinstance(value, dict) for key in value})
+    rows = [_row(KEYS, keys, name)] if keys else []
+    for place, value in values:
+        if not isinstance(value, dict if keys else list):
+            raise InputError(f'{name}, {place}: expected all objects, or all as ["One.", "Two."]')
+        rows.append(_row(place, list(map(_text, map(value.get, keys) if keys else value)), name))
     return rows
 
 
-def _refuse_joined_rows(rows: Sequence[Row], separator: str, name: str) -> None:
-    """Two stray marks on different lines would swallow all that lies between them."""
-    wrapped = {row.line: row for row in rows if "\n" in "".join(row.cells)}
-    widths = {len(row.cells) for row in rows if row.cells and row.line not in wrapped}
-    later_separator = re.compile(rf"\n.*(?!(?<=\d),\d){re.escape(separator)}\S")  # Not in 1,000.
-    for row in wrapped.values():
-        swallows_rows = any(later_separator.search(cell.rstrip()) for cell in row.cells)
-        if (widths and len(row.cells) not in widths) or swallows_rows:
-            raise InputError(
-                f"{name}, line {row.line}: a quotation mark opens here and closes on a later "
-                f"line, which joins rows. {QUOTING_ADVICE}"
-            )
+def _text(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return "" if value is None else text.removesuffix(".0") if isinstance(value, float) else text

@@ -13,6 +13,7 @@ from lbow_jax.data.groups import read_groups
 from lbow_jax.data.tokenizer import Tokenizer
 from lbow_jax.paraphrasing.table_column import open_table
 from tests.lbow_jax.damage import damaged_bytes
+from tests.lbow_jax.workbooks import xlsx
 
 CSV = b'id,source,target,label\r\n1,"A cat, ""Tom"".","One\ncat.",1\r\n2,A dog.,One dog.,1\r\n'
 COCO = json.dumps({"annotations": [{"image_id": 1, "caption": "A cat."}] * 3}).encode()
@@ -43,10 +44,11 @@ def augmented(path):
         ("a.tsv", CSV.replace(b",", b"\t"), augmented),
         (
             "a.jsonl",
-            b'["A b.", "C d."]\n{"text": "E", "paraphrases": ["F"], "label": 1}',
+            b'{"text": "E", "paraphrases": ["F"], "label": 1}\n' * 2,
             read_groups,
         ),
-        ("a.json", b'[["A b.", "C d."],\n{"text": "E", "paraphrases": ["F"]}]', read_groups),
+        ("a.json", b'[["A b.", "C d."],\n["E f.", "G h."]]', read_groups),
+        ("a.xlsx", xlsx(pairs=[["A cat sat.", "One cat sat."]]), read_groups),
         (mscoco.TRAIN, COCO, captions),
         (mscoco.ARCHIVE.name, zipped(COCO), captions),
     ],
@@ -68,9 +70,10 @@ def test_damaged_files_are_read_or_refused_by_name(tmp_path, name, content, read
 
 PAST_A_LIMIT = {
     "line.tsv": ("a\t" + "b" * 1_000_000, "line 1: longer than the limit of 1,000,000"),
-    "cell.csv": ('a,b\nc,"' + "d\n" * 70_000, "line 2: a cell is over the limit of 131,072"),
+    "cell.csv": ('a,b\nc,"' + "d\n" * 70_000, "line 2: .*field limit .131072"),
     "wide.tsv": ("a\t" * 1001, "line 1: over the limit of 1,000 cells"),
-    "wide.jsonl": (json.dumps(["a"] * 1001), "line 1: over the limit of 1,000 sentences"),
+    "wide.jsonl": (json.dumps(["a"] * 1001), "line 1: over the limit of 1,000 cells"),
+    "list.jsonl": (json.dumps({"texts": ["a"] * 1001}), "over the limit of 1,000 sentences"),
     "deep.jsonl": ('{"a":' * 101 + "1" + "}" * 101, "line 1: .*nested more than 100 deep"),
     "deeper.json": ("[" * 100_000, "nested too deeply|expected JSON"),
     "digits.jsonl": ('["a", ' + "9" * 5000 + "]", "line 1: .*digits"),
@@ -98,9 +101,9 @@ def test_a_file_is_measured_once_it_is_unpacked(tmp_path, monkeypatch):
 
 
 def test_a_cell_that_resembles_many_column_names_takes_no_time(tmp_path):
-    cell = "paraphrase" * 60 + "!"
-    (tmp_path / "a.tsv").write_text(f"{cell}\tb")
-    assert read_groups(tmp_path / "a.tsv") == [(cell, "b")]
+    cell = "paraphrase" * 60 + " it!"
+    (tmp_path / "a.tsv").write_text(f"{cell}\tSo be it.")
+    assert read_groups(tmp_path / "a.tsv") == [(cell, "So be it.")]
 
 
 def test_a_long_run_without_spaces_is_split_in_parts():

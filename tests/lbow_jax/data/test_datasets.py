@@ -56,12 +56,12 @@ def test_quora_from_glue_which_has_no_quoting_and_some_broken_rows(tmp_path, cap
             "\n".join("\t".join(map(str, r)) for r in [HEADER, *rows])
         )
     assert quora.read_duplicates(tmp_path) == PAIRS
-    assert "2 row(s) without a label" in caplog.text
+    assert "3 row(s) without is_duplicate=1" in caplog.text
 
 
 def test_an_error_page_saved_as_quora_is_refused(tmp_path):
     (tmp_path / quora.OFFICIAL.name).write_text("<html>Moved</html>")
-    with pytest.raises(InputError, match="header with the columns question1"):
+    with pytest.raises(InputError, match=r"no column .*\n.*delete it"):
         quora.read_duplicates(tmp_path)
 
 

@@ -1,3 +1,4 @@
+import bz2
 import gzip
 import json
 import lzma
@@ -6,6 +7,8 @@ import pytest
 
 from lbow_jax import InputError
 from lbow_jax.data.groups import read_groups
+from lbow_jax.data.settings import DataConfig
+from tests.lbow_jax.workbooks import xlsx
 
 GROUPS = [("A cat sat, purring.", 'The "cat" sat.'), ("Zoë runs; fast.", "She is running.")]
 TSV = 'A cat sat, purring.\tThe "cat" sat.\nZoë runs; fast.\tShe is running.\n'
@@ -25,7 +28,7 @@ def numbered(text, separator):
 def read(tmp_path):
     def write_and_read(name, content, **options):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_groups(tmp_path / name, **options)
+        return read_groups(tmp_path / name, DataConfig(**options))
 
     return write_and_read
 
@@ -52,6 +55,19 @@ ORDINARY = {
     "labels.tsv": "s1\ts2\tlabel\n" + TSV.replace("\n", "\t1\n") + "Yes it is.\tNo way.\t0\n",
     "packed.tsv.gz": gzip.compress(TSV.encode()),
     "packed.csv.xz": lzma.compress(CSV.encode()),
+    "packed.csv.bz2": bz2.compress(CSV.encode()),
+    "stray-cr.tsv": TSV.replace("sat, purring", "sat,\rpurring"),
+    "plain.xlsx": xlsx(pairs=GROUPS),
+    "labels.xlsx": xlsx(
+        notes=[["Read me first."]],
+        pairs=[
+            ["id", "source", "target", "label"],
+            *([1, *GROUPS[0], True], [2, "Yes it is.", "No way.", 0], [3, *GROUPS[1], 1]),
+        ],
+    ),
+    "all-quoted.csv": '"0","1"\n"A cat sat,\npurring.","The ""cat"" sat."\n' + CSV.split("\n")[1],
+    "own-numbering.tsv": "Zeile\tFrage\tUmschreibung\n"
+    + "".join(f"{i}\t{a}\t{b}\n" for i, (a, b) in enumerate(GROUPS, 1)),
     "plain.csv": CSV,
     "tabs.csv": TSV,
     "pandas.csv": ",source,target\n" + numbered(CSV, ","),
@@ -84,7 +100,7 @@ def test_ordinary_files_give_the_same_groups(read, name):
     ],
 )
 def test_stray_quotation_marks_in_tsv_are_text(read, rows):
-    assert read("stray.tsv", "\n".join("\t".join(row) for row in rows)) == rows
+    assert read("stray.tsv", "\n".join("\t".join(row) for row in rows), columns="1,2") == rows
 
 
 def test_rows_of_unequal_length_are_kept_and_lone_sentences_are_counted(read, caplog):
@@ -93,8 +109,17 @@ def test_rows_of_unequal_length_are_kept_and_lone_sentences_are_counted(read, ca
     assert "skipped 2 row(s) with fewer than two sentences (line 2, line 5)" in caplog.text
 
 
-def test_a_list_of_synonyms_has_no_header(read):
-    assert read("words.tsv", "big\tlarge\nsmall\ttiny\n") == [("big", "large"), ("small", "tiny")]
+def test_the_manuals_rows(read):
+    record = '{"source": "One.", "paraphrases": ["Another."]}'
+    assert (
+        read("a.jsonl", record) == read("b.jsonl", '["One.", "Another."]') == [("One.", "Another.")]
+    )
+    assert read("a.csv", '"Well, one.",Another.') == [("Well, one.", "Another.")]
+
+
+def test_a_wrapped_cell_may_hold_separators(read):
+    text = 'id,source,target\n1,"Find x:\nf(x,y)=2,g(x)=3.",What is x here?\n'
+    assert read("a.csv", text) == [("Find x: f(x,y)=2,g(x)=3.", "What is x here?")]
 
 
 def test_another_encoding_is_read_when_it_is_named(read):
@@ -108,14 +133,20 @@ BROKEN = {
     "empty.tsv": ("", "two or more paraphrases"),
     "sentences.txt": ("Well, one.\nWell, two.\n", "line 1: expected two or more"),
     "unclosed.csv": (CSV + 'One.,"Two.\nThree.,Four.\n', "line 3: bad quoting"),
-    "joined.csv": (CSV + '"One.,Two.\nThree.,Four."\n', "line 3: a quotation mark opens"),
-    "comma.csv": (CSV + "Well, hello.,Hi there.\n", "line 3: a ',' here may be part"),
-    "unnamed-labels.tsv": (TSV.replace("\n", "\t0\n"), "line 1: column 3 holds numbers"),
-    "odd-label.tsv": ("s1\ts2\tlabel\na b\tc d\t3.8\n", "line 2: the label"),
+    "joined.csv": (CSV + '"One.,Two.\nThree.,Four."\n', "line 3: .*a quotation mark opens"),
+    "comma.csv": (CSV + "Well, hello.,Hi there.\n", "line 3: a separator here may be part"),
+    "clauses.csv": ("If it rains today, we stay at home.\n" * 2, "line 1: a separator here"),
+    "amount.csv": (CSV + "It cost us 1,000 pounds.,It was dear.\n", "line 3: a separator here"),
+    "two.xlsx": (xlsx(old=GROUPS, new=GROUPS), r"several tables \(old, new\)"),
+    "cut.xlsx": (xlsx(pairs=GROUPS)[:200], "as a workbook"),
+    "pairs.parquet": (b"PAR1\x15\x04\x15\xa0", "is a Parquet file"),
+    "unnamed-labels.tsv": (TSV.replace("\n", "\t0\n"), "with line 1"),
+    "odd-label.tsv": ("s1\ts2\tlabel\na b\tc d\t3.8\n", "a label must be 1 or 0, not 3.8.* line 2"),
     "cut.jsonl": ('["a", "b"]\n["c", "d', "line 2: expected one JSON"),
-    "numbers.jsonl": ('["a", "b"]\n["c", 4]', "line 2: expected sentences"),
+    "numbers.jsonl": ('["a", "b"]\n["c", 4]', "not clear"),
+    "mixed.jsonl": ('["a", "b"]\n{"c": "d"}', "line 1: expected all objects"),
     "half.jsonl": ('["a \\ud83d", "b"]', "line 1: .*half of a character"),
-    "null.jsonl": ('["a \\u0000", "b"]', "line 1: .*null character"),
+    "null.jsonl": ('["a \\u0000 b", "c d"]', "line 1: .*null character"),
 }
 
 

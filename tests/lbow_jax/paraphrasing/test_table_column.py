@@ -7,6 +7,7 @@ import pytest
 
 from lbow_jax import InputError
 from lbow_jax.paraphrasing.table_column import open_table
+from tests.lbow_jax.workbooks import xlsx
 
 ROWS = [
     ["id", "Question", "label"],
@@ -81,11 +82,33 @@ def test_quoting_is_recognised_however_late_it_starts(augment):
     assert [row[:3] for row in csv.reader(io.StringIO(found, ""), delimiter="\t")] == rows
 
 
-def test_formulas_stay_text_and_numbers_stay_numbers(augment, caplog):
-    text = "question,x\n=a(),-1.5e3\n@b,+12%\n-1+c,-\n"
-    assert augment(text).split()[1:] == ["'=a(),-1.5e3,'=A()", "'@b,+12%,'@B", "'-1+c,-,'-1+C"]
-    assert "6 cell(s)" in caplog.text
+def test_new_cells_are_never_formulas_and_numbers_stay_numbers(augment, caplog):
+    text = "question,x\n=a(),-1.5e3\n@b,+12%\n-1+c,-\n-7,\n"
+    assert augment(text).split()[1:] == [
+        "'=a(),-1.5e3,'=A()",
+        "@b,+12%,'@B",
+        "-1+c,-,'-1+C",
+        "-7,,-7",
+    ]
+    assert "4 cell(s)" in caplog.text
     assert "'" not in augment(text, escape_formulas=False)
+
+
+STAY = ["+1 (555) 010-9999", "+49 30 1234", "@maria_k", "-3 C", "- buy milk", "-5 to +5", "=)"]
+STAY += ["- take vitamin B12", "- call me (later)", "-10:30 to 11:00", "+1 for this!", "@jo hi!"]
+RUN = ['=HYPERLINK("x")', "@SUM(1)", "+A1", " -2+$B$3", "=cmd|' /C calc'!A0", "-2+3+cmd|'x'!A0"]
+RUN += ["=Sheet2!C4", "='my sheet'!A1", "=total", "+log10 (4)", "-A:A", "=1*[b.xlsx]S!A1"]
+
+
+def test_a_users_cell_changes_only_if_it_would_call_or_refer(augment):
+    found = augment(written([["question", "x"], *(["a", cell] for cell in STAY + RUN)]))
+    cells = [row[1] for row in csv.reader(io.StringIO(found))][1:]
+    assert cells == STAY + [f"'{cell}" for cell in RUN]
+
+
+def test_a_workbook_becomes_csv(augment):
+    found = augment(xlsx(sheet=[["id", "question"], [7, "Oh, why?"]]), name="a.xlsx")
+    assert found == '\ufeffid,question,paraphrase_1\r\n7,"Oh, why?","OH, WHY?"\r\n'
 
 
 def test_endless_input_is_streamed(monkeypatch):
@@ -107,8 +130,9 @@ def test_endless_input_is_streamed(monkeypatch):
     [
         ("Title\nid;text\n1;a\n", {}, "no column 'question': line 2 has 'id', 'text'"),
         ("a,b\n", {"column": "3"}, "no column '3'"),
-        ("question,Question\n", {}, "line 1: several columns"),
-        ("id,question\n1,Oh, why?\n", {}, "line 2: 3 cells in a table of 2"),
+        ("question,Question\n", {}, "several columns 'question': line 1"),
+        ("id,question\n1,Oh, why?\n", {}, "line 2: a separator here may be part"),
+        ("Oh, why?\nIn 1999, what?\n", {"column": "1"}, "line 1: a separator here"),
         ('id,question\n1,"Why?\n2,How?\n', {}, "line 2: bad quoting"),
         ("question\n", {"n": 10**9}, "lower --n"),
         ("\n", {}, "has no rows"),

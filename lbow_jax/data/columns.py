@@ -1,0 +1,117 @@
+"""The rule for reading a table without flags, and the flags to suggest where it does not hold."""
+
+import re
+import shlex
+import statistics
+from collections.abc import Sequence
+
+from lbow_jax.data.tables import KEYS, SAMPLE_LINES, TOP_ROWS, Row
+
+_SENTENCES = re.compile(
+    r"(\d )?((source|src|target|tgt|trg|original|orig|input|output|reference|ref|paraphrased?|para"
+    r"|sentence|sent|text|question|caption|phrase|string|rewrite|variant|alternative|first|second"
+    r")s? ?){1,4}[0-9ab]{0,2}|[sq] ?\d"
+)
+_LABEL = re.compile(r"(noisy )?labels?|quality|is (duplicate|paraphrase)")
+_ID = re.compile(r"(.* |q)?(id|idx|index|no|nr|number) ?\d*|unnamed 0|date|year")
+_REMARK = re.compile("(topic|category|domain|genre|tag|lang|language|author|by|url|note|comment)s?")
+_CONTRAST = re.compile("neg|^no[nt]|contra|hypoth|answer|respon|reply|summary|translat|context")
+_POSITIVE = re.compile("(?i)1|yes|true|entail.*|paraphrase|duplicate|same|similar")
+_NUMBER = re.compile(r"[-+]?\d[-\d.,:/ ]*")
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Two of these characters count as a word.
+_WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\W\d_][^\s{_UNSPACED}]*")
+_END = re.compile(r"[.?!。？！؟।]['\"”»)]?$")
+_SENTENCE_WEIGHT = 5
+
+
+class Column:
+    """What a column's title and a sample of its filled cells show."""
+
+    def __init__(self, place: int, title: str, cells: Sequence[str]) -> None:
+        self.place, self.title, self.name = place, title.strip(), _name(title)
+        self.flag = self.title if _WORD.search(title) and "," not in title else str(place + 1)
+        self.values = values = cells[:: len(cells) // SAMPLE_LINES + 1]
+        firsts = [re.sub(r"""(?s)^\[\s*(['"])(.*?)(?<!\\)\1.*""", r"\2", v) for v in values]
+        self.weight = statistics.median_low(map(_weight, firsts or [""]))
+        self.numbers = [float(v) for v in values if re.fullmatch(r"\d+(\.\d+)?", v)]
+        self.is_known, self.is_label = _SENTENCES.fullmatch(self.name), _LABEL.fullmatch(self.name)
+        counts = [int(value) for value in values if re.fullmatch(r"\d{1,18}", value)]
+        is_count = len(set(counts)) == len(values) and (counts[10:] or counts == sorted(counts))
+        is_run = counts[1:] and 1 < counts[-1] == counts[0] + len(counts) - 1
+        self.is_id = _ID.fullmatch(self.name) or (is_count and not place and (is_run or not title))
+        # A list as programs print it or, under a plural, one with bars or breaks between sentences.
+        divided = r"|.*(\||[.?!] *[;\n]).+" if self.name.endswith("s") else ""
+        self.has_lists = any(re.fullmatch(rf"(?s)\[\s*(['\"].*)?\]{divided}", v) for v in values)
+
+    def holds_sentences(self, beside: Sequence["Column"]) -> bool:
+        """Short cells are tags, unless they vary and those beside them are short too."""
+        top = max(column.weight for column in beside)
+        varies = 2 * len(set(self.values)) > len(self.values) or self.weight == top
+        is_long = self.weight >= _SENTENCE_WEIGHT or (2 * self.weight > top and varies)
+        is_text = 50 * sum(bool(_NUMBER.fullmatch(v)) for v in self.values) < len(self.values)
+        return is_long and bool(self.is_known or (self.weight > 1 and is_text))
+
+    def is_remark(self) -> bool:
+        is_verdict = self.numbers or any(map(_POSITIVE.fullmatch, self.values))
+        is_named = _REMARK.fullmatch(self.name) and not is_verdict
+        return bool(is_named) or self.weight >= _SENTENCE_WEIGHT
+
+
+def _name(title: str) -> str:
+    return " ".join(re.sub(r"[_#.:-]|(?<=[a-z])(?=I[Dd]\b)", " ", title).lower().split())
+
+
+def _weight(cell: str) -> int:
+    """The number of words, and more for a cell that ends as a sentence does."""
+    return len(_WORD.findall(cell)) + 3 * bool(_END.search(cell))
+
+
+def find_header(rows: Sequence[Row]) -> Row | None:
+    """A row of known names, or a first row of a few bare words above rows of sentences."""
+    wide = [row for row in rows[:100] if len(row.filled) > 1 or row.place == KEYS]
+    for row in wide[:TOP_ROWS]:
+        is_given = row.place == KEYS or row.filled == list(map(str, range(len(row.filled))))
+        if is_given or sum(bool(_SENTENCES.fullmatch(_name(cell))) for cell in row.filled) > 1:
+            return row
+        if sum(_weight(cell) >= _SENTENCE_WEIGHT for cell in row.filled) > 1:
+            break
+    if not wide[1:] or any(_NUMBER.fullmatch(c) or _END.search(c) for c in wide[0].filled):
+        return None
+    size = max(map(_weight, wide[0].filled))
+    below = [any(_END.search(c) or _weight(c) > 2 * size for c in row.filled) for row in wide[1:]]
+    return wide[0] if size <= _SENTENCE_WEIGHT and sum(below) >= 0.9 * len(below) else None
+
+
+def plain_reading(columns: Sequence[Column], is_json: bool, is_grouped: bool) -> list[Column]:
+    """The columns of sentences with the source first, or none if another reading is plausible."""
+    columns = [c for c in columns if c.values and not (c.is_id or c.is_label)]
+    full = [column for column in columns if column.holds_sentences(columns)]
+    if sum(1 + column.has_lists for column in columns if column.is_known) > 1:
+        chosen = [column for column in columns if column.is_known or not column.title]
+        is_clear = all(column in chosen or column.is_remark() for column in columns)
+    elif is_grouped and len(full) == 1:
+        chosen, is_clear = full, True
+    else:  # Names that say nothing may head a pair, or a source and its numbered rewordings.
+        chosen, names = columns, [column.title.lower() for column in columns if column.title]
+        is_clear = all(re.fullmatch(r"[\w-]+( \w)?", n) and not _CONTRAST.search(n) for n in names)
+        is_clear &= len({re.sub(r"(?<![a-z])[a-z]$|[ _\d]+$", "", name) for name in names[1:]}) < 2
+    if is_clear and all(c.holds_sentences(chosen) and (is_json or not c.has_lists) for c in chosen):
+        return sorted(
+            chosen, key=lambda c: (c.has_lists, not re.match("s(ou)?rc|orig|inp", c.name))
+        )
+    return []
+
+
+def likely_flags(columns: Sequence[Column]) -> str:
+    full = [c for c in columns if c.weight >= _SENTENCE_WEIGHT or c.holds_sentences(columns)]
+    known, alike = [c for c in full if c.is_known], [c for c in full if "neg" not in c.name]
+    chosen = (known if known[1:] else alike) or [c for c in columns if c.weight] or columns
+    others = [c for c in columns if c not in chosen and not (c.is_id and chosen[1:])]
+    marks = [(c, v) for c in others for v in c.values if set(c.numbers) <= {0, 1}]
+    extras = [("where", f"{c.flag}={value}") for c, value in marks if _POSITIVE.fullmatch(value)]
+    tops = [(c, max(c.numbers)) for c in reversed(others) if c.numbers]
+    extras += [("where", f"{c.flag}>={0.8 * top:.2g}") for c, top in tops if top <= 10]
+    if len(chosen) == 1 and not chosen[0].has_lists:
+        extras = [("group_by", c.flag) for c in others if len(set(c.values)) < len(c.values)]
+    flags = [("columns", ",".join(column.flag for column in chosen)), *extras[:1]]
+    return " ".join(f"--{flag}={shlex.quote(value)}" for flag, value in flags)

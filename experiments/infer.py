@@ -33,7 +33,14 @@ flags.DEFINE_enum(
 flags.DEFINE_integer("max_edges", 2**24, "exact: refuse a larger hypergraph.", 1, None, FLAGS)
 flags.DEFINE_float("damping", 0.5, "bp: the share of each old message to keep.", None, None, FLAGS)
 flags.DEFINE_integer("max_iterations", 1000, "bp: when to give up.", 0, 2**30, FLAGS)
-flags.DEFINE_float("tolerance", 1e-8, "bp: the change in messages to stop at.", 0, None, FLAGS)
+flags.DEFINE_float(
+    "tolerance",
+    None,
+    "bp: the change to stop at. Default: 1e-8, or 1e-4 in float32.",
+    0,
+    None,
+    FLAGS,
+)
 flags.DEFINE_integer("chains", 16, "gibbs: independent chains.", 2, None, FLAGS)
 flags.DEFINE_integer("sweeps", 2000, "gibbs: samples from each chain.", 4, 2**29, FLAGS)
 flags.DEFINE_integer("burn_in", 500, "gibbs: sweeps to discard first.", 0, 2**29, FLAGS)
@@ -58,11 +65,14 @@ def _infer() -> None:
     import jax
 
     from semiring.formats.uai import format_marginals, read_uai
+    from semiring.graphical import loops
 
     graph = read_uai(FLAGS.model, FLAGS.evidence)
     if FLAGS.evidence is None and os.path.exists(f"{FLAGS.model}.evid"):
         _logger.info("using no evidence; to use %s.evid, name it with --evidence", FLAGS.model)
-    with jax.enable_x64(), _ending_on_interrupt():
+    # float64 is slow on most accelerators, and absent from some.
+    precision = jax.enable_x64() if loops.on_cpu() else contextlib.nullcontext()
+    with precision, _ending_on_interrupt():
         run = {"exact": _exact, "bp": _propagate, "gibbs": _sample}[FLAGS.method]
         marginals, failure = run(graph)
     print(format_marginals(graph, marginals))

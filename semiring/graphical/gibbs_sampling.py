@@ -13,6 +13,7 @@ from jax import lax
 
 from semiring.core.schedule import extended
 from semiring.files import InputError
+from semiring.graphical import loops
 from semiring.graphical.chains import MAX_R_HAT, check_run, r_hat
 from semiring.graphical.factor_graph import FactorGraph
 from semiring.graphical.flat import flat_layout, flat_scores
@@ -69,7 +70,9 @@ def gibbs(
             f"{chains:,} chains over {graph.unary.size:,} states are over the limit of "
             f"{_MAX_COUNTS:,} counts; use fewer chains"
         )
-    return _run(key, graph, _colours(graph), chains, sweeps, burn_in)
+    # An accelerator needs a loop of known length; a CPU had better not compile for each length.
+    run = jax.jit(_run, static_argnums=3 if loops.on_cpu() else (3, 4, 5))
+    return run(key, graph, _colours(graph), chains, sweeps, burn_in)
 
 
 def _colours(graph: FactorGraph) -> _Colour:
@@ -121,7 +124,6 @@ def _categorical(key: jax.Array, logits: jax.Array) -> jax.Array:
     return (running < point[None]).sum(axis=0, dtype=jnp.int32)
 
 
-@jax.jit(static_argnums=3)
 def _run(
     key: jax.Array, graph: FactorGraph, colours: _Colour, chains: int, sweeps: int, burn_in: int
 ) -> GibbsSamples:

@@ -18,6 +18,7 @@ from jax import lax
 from semiring.core.checks import check_size
 from semiring.core.sweeps import only_if
 from semiring.files import InputError
+from semiring.graphical import loops
 from semiring.graphical.factor_graph import FactorGraph, in_one_dtype, score_dtype
 from semiring.graphical.factors import log_sum
 
@@ -223,11 +224,12 @@ def _propagate(graph: FactorGraph, settings: _Settings, start: _State, maximum: 
         messages = jnp.clip(state.messages + (1 - settings.damping) * gaps, -limit, limit)
         gaps, beliefs, ruled_out = _gaps(_without(graph, state.dead), messages, maximum)
         residual = (jnp.abs(gaps) / (1 - beliefs)).max(initial=0)
-        dead = only_if(
-            ruled_out.any(),
-            lambda: state.dead | (_totals(graph, ruled_out.astype(gaps.dtype)).T > 0),
-            state.dead,
-        )
+
+        def mark() -> jax.Array:
+            return state.dead | (_totals(graph, ruled_out.astype(gaps.dtype)).T > 0)
+
+        # It is seldom needed, but asking would cost an accelerator more than doing it.
+        dead = only_if(ruled_out.any(), mark, state.dead) if loops.on_cpu() else mark()
         residual = jnp.where(ruled_out.any(), jnp.inf, residual)
         residual = jnp.where(dead.all(axis=1).any(), 0, residual)  # Z = 0 is proved.
         return _State(messages, dead, residual, state.iterations + 1), gaps
@@ -238,7 +240,7 @@ def _propagate(graph: FactorGraph, settings: _Settings, start: _State, maximum: 
 
     # The first round only measures, so that each residual belongs to the messages beside it.
     first = start._replace(residual=start.residual + jnp.inf, iterations=start.iterations - 1)
-    return lax.while_loop(unfinished, update, (first, jnp.zeros_like(start.messages)))[0]
+    return loops.repeat_while(unfinished, update, (first, jnp.zeros_like(start.messages)))[0]
 
 
 @jax.custom_jvp
@@ -269,7 +271,7 @@ def _fixed_point_jvp(primals: Any, tangents: Any) -> tuple[_State, _State]:
             in_time = carry[2] < settings.max_iterations
             return in_time & (jnp.abs(carry[1]).max(initial=0) > enough)
 
-        return lax.while_loop(unfinished, update, (jnp.zeros_like(target), -target, 0))[0]
+        return loops.repeat_while(unfinished, update, (jnp.zeros_like(target), -target, 0))[0]
 
     direct = jax.jvp(lambda graph: gaps(graph, state.messages), primals[:1], tangents[:1])[1]
     product = jax.linearize(functools.partial(gaps, graph), state.messages)[1]

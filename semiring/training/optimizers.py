@@ -148,7 +148,10 @@ def _newton_update(gradient: Any, state: Any, params: Any = None, **extra: Any) 
     hessian = jax.lax.map(product, jnp.eye(len(params), dtype=params.dtype))
     curvatures, axes = jnp.linalg.eigh(hessian)
     floor = _FLATTEST * jnp.maximum(jnp.abs(curvatures).max(), _FLATTEST)
-    step = -axes @ (gradient @ axes / jnp.maximum(jnp.abs(curvatures), floor))
+    along = jnp.matmul(gradient, axes, precision="highest") / jnp.maximum(
+        jnp.abs(curvatures), floor
+    )
+    step = -jnp.matmul(axes, along, precision="highest")
     # Where the objective is almost straight, a full step would land on a plateau.
     reach = 1 + jnp.linalg.norm(params)
     return step * reach / jnp.maximum(reach, jnp.linalg.norm(step)), state

@@ -56,7 +56,8 @@ def _sentences(text: str) -> Iterator[list[_Word]]:
     words: list[_Word] = []
     end = 0
     for match in WORD.finditer(text):
-        word = _Word(match[0], *match.span(), text[end : match.start()])
+        gap = text[end : match.start()].replace("\u00a0", " ")
+        word = _Word(match[0], match.start(), match.end(), gap)
         if words and word.gap in ("'", "’"):  # A clitic.
             continue
         if words and _starts_sentence(words[-1], word, len(words)):
@@ -125,7 +126,7 @@ def _runs(words: Sequence[_Word], marks: Sequence[bool]) -> Iterator[list[_Word]
     run: list[_Word] = []
     links = 0
     for word, marked in zip(words, marks, strict=True):
-        joins = bool(run) and (word.gap in (" ", "\u00a0", " & ") or _is_abbreviated(run[-1], word))
+        joins = bool(run) and (word.gap in (" ", " & ") or _is_abbreviated(run[-1], word))
         if joins and word.text in _LINKS and (links or word.text != "the") and links < 2:
             links += 1
             continue

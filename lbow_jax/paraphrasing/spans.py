@@ -109,7 +109,8 @@ def _shapes() -> list[tuple[Kind, regex.Pattern]]:
 
 
 def _shape_matches(text: str) -> Iterator[_Part]:
-    return ((*match.span(), kind) for kind, shape in _shapes() for match in shape.finditer(text))
+    for kind, shape in _shapes():
+        yield from ((match.start(), match.end(), kind) for match in shape.finditer(text))
 
 
 def _user_matches(text: str, patterns: Patterns) -> Iterator[_Part]:
@@ -129,9 +130,9 @@ def _joined(text: str, matches: list[_Part]) -> list[Span]:
     if not matches:
         return []
     # Words are only glue: they widen the matches that they touch.
-    parts = [*matches, *((*word.span(), None) for word in shapes.WORD.finditer(text))]
+    words = ((word.start(), word.end(), None) for word in shapes.WORD.finditer(text))
     spans = []
-    for start, end, group in _overlapping(parts):
+    for start, end, group in _overlapping([*matches, *words]):
         sizes = {(last - first, -_RANKS[kind]): kind for first, last, kind in group if kind}
         if sizes:
             spans.append(Span(start, end, sizes[max(sizes)], text[start:end]))

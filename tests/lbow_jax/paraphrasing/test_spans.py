@@ -52,6 +52,7 @@ def test_each_kind_is_found_whole(kind):
         ("Where is it, and Why?", []),
         ("London is big. Italy isn't.", ["London", "Italy"]),
         ("New York's parks", ["New York"]),
+        ("New\u00a0York is 5\u00a0km off", ["New\u00a0York", "5\u00a0km"]),
         ("Visit Paris and Rome", ["Paris", "Rome"]),
         ("Will Smith acts.", ["Will Smith"]),
         ("Will Smith win?", ["Smith"]),

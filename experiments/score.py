@@ -50,9 +50,9 @@ def _score() -> None:
     from lbow_jax.evaluation.system_files import read_aligned
 
     compile_patterns(FLAGS.protect)
-    sources, references, outputs = read_aligned(
-        FLAGS.sources, FLAGS.outputs, FLAGS.references, **settings.given(DataConfig, FLAGS)
-    )
+    config = DataConfig.from_dict(settings.given(DataConfig, FLAGS))
+    files = read_aligned(FLAGS.sources, FLAGS.outputs, FLAGS.references, config)
+    sources, references, outputs = files
     from lbow_jax.evaluation.systems import score_system  # Slow, so bad files are refused first.
 
     meaning = _load_meaning()

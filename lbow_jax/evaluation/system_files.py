@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import msgspec
 
 from lbow_jax.data.groups import Group, read_groups
 from lbow_jax.data.limits import load_lines
+from lbow_jax.data.settings import DataConfig
 from semiring.files import WORKBOOKS, InputError, PathLike, name_of
 
 _log = logging.getLogger(__name__)
@@ -36,43 +37,34 @@ def read_aligned(
     sources: PathLike,
     outputs: Sequence[PathLike],
     references: Sequence[PathLike] = (),
-    *,
-    encoding: str = "utf-8",
-    columns: Sequence[str] = (),
-    where: Sequence[str] = (),
-    group_by: str = "",
+    config: DataConfig | None = None,
 ) -> Aligned:
-    """Leaves out blank sources, and with `where` those whose rows it rejects.
+    """Leaves out blank sources, and with `config.where` those whose rows it rejects.
 
-    The last three arguments are those of `read_groups`, for references that are a table.
+    `config` has the encoding, and says how to read references that are a table.
     """
-    is_chosen = bool(columns or where or group_by)
+    config = config or DataConfig()
+    is_chosen = bool(config.columns or config.where or config.group_by)
     if is_chosen and not references:
         raise InputError("--columns, --where and --group_by choose from a table of --references")
-    if where or group_by:
-        raise InputError("tables of references cannot be read with --where or --group_by")
     if [sources, *outputs, *references].count("-") > 1:
         raise InputError("only one file can come from standard input")
-
-    def table(path: PathLike) -> list[Group]:
-        return read_groups(path, encoding=encoding, columns=columns)
-
-    tables = {path: table(path) for path in references if _is_same(path, sources)}
+    tables = {path: read_groups(path, config) for path in references if _is_same(path, sources)}
     if tables:
         texts = [group[0] for group in next(iter(tables.values()))]
     else:
-        texts = _read_sources(sources, encoding)
-    systems = [_read_outputs(path, texts, encoding) for path in outputs]
+        texts = _read_sources(sources, config.encoding)
+    systems = [_read_outputs(path, texts, config.encoding) for path in outputs]
     found: list[list[str]] = [[] for _ in texts]
     for path in references:
         if path in tables or is_chosen or _has_table_suffix(path):
-            more = _look_up(texts, tables.get(path) or table(path))
+            more = _look_up(texts, tables.get(path) or read_groups(path, config))
         else:
-            more = _read_references(path, texts, encoding, table)
+            more = _read_references(path, texts, config)
         found = [old + new for old, new in zip(found, more, strict=True)]
     used = [i for i, text in enumerate(texts) if text]
     if references and (lacking := [i for i in used if not found[i]]):
-        if not where or lacking == used:
+        if not config.where or lacking == used:
             raise InputError(
                 f"{name_of(sources)}, line {lacking[0] + 1}: found no reference for "
                 f"{texts[lacking[0]]!r:.80} ({len(lacking):,} of {len(used):,} sources have none)"
@@ -95,10 +87,11 @@ def _has_table_suffix(path: PathLike) -> bool:
 
 
 def _cells(line: str) -> list[str]:
-    return [cell.strip() for cell in line.split("\t") if cell.strip()]
+    return [_plain(cell) for cell in line.split("\t") if cell.strip()]
 
 
 def _plain(text: str) -> str:
+    """Spaced as the reader of tables leaves a sentence."""
     return " ".join(text.split())
 
 
@@ -114,7 +107,7 @@ def _read_sources(path: PathLike, encoding: str) -> list[str]:
         )
     if not lines:
         raise InputError(f"{name_of(path)} is empty: expected one source a line")
-    return lines
+    return list(map(_plain, lines))
 
 
 def _for_each_source(
@@ -146,32 +139,29 @@ def _read_outputs(path: PathLike, sources: Sequence[str], encoding: str) -> list
             result = msgspec.json.decode(line, type=_Paraphrased)
         except msgspec.DecodeError as error:
             raise InputError(f"{place}: expected what paraphrase --json prints ({error})") from None
-        if _plain(result.source) != _plain(source):
+        if _plain(result.source) != source:
             raise InputError(f"{place}: its source is not {source!r:.80}")
-        outputs.append(result.paraphrases or [source])  # As plain output has it.
+        outputs.append([*map(_plain, result.paraphrases)] or [source])  # As in plain output.
     return outputs
 
 
-def _read_references(
-    path: PathLike, sources: Sequence[str], encoding: str, table: Callable[[PathLike], list[Group]]
-) -> list[list[str]]:
+def _read_references(path: PathLike, sources: Sequence[str], config: DataConfig) -> list[list[str]]:
     """A line for each source, unless the lines hold the sources too and so are a table."""
-    lines, known = load_lines(path, encoding), set(map(_plain, filter(None, sources)))
-    leaders = {_plain(cells[0]) for cells in map(_cells, lines) if len(cells) > 1}
+    lines, known = load_lines(path, config.encoding), set(filter(None, sources))
+    leaders = {cells[0] for cells in map(_cells, lines) if len(cells) > 1}
     if len(known & leaders) > len(known) / 2:
         if path == "-":
             raise InputError("standard input is a table of references: name its --columns")
-        return _look_up(sources, table(path))
+        return _look_up(sources, read_groups(path, config))
     advice = ", or a table, with --columns to name its source and its references"
     return list(map(_cells, _for_each_source(lines, sources, path, advice)))
 
 
 def _look_up(sources: Sequence[str], groups: Sequence[Group]) -> list[list[str]]:
     """The rest of each source's row. Out of order, it is the rest of all the rows that it leads."""
-    plain = list(map(_plain, sources))
-    if plain == [group[0] for group in groups]:
+    if list(sources) == [group[0] for group in groups]:
         return [list(group[1:]) for group in groups]
     led: dict[str, list[str]] = defaultdict(list)
     for source, *references in groups:
         led[source] += references
-    return [led[source] for source in plain]
+    return [led[source] for source in sources]

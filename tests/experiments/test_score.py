@@ -68,12 +68,21 @@ def test_the_table_has_the_copy_baseline_and_says_why_meaning_is_absent(capsys):
         "--references=both.tsv",
         "--references=groups.tsv",
         "--references=groups.jsonl",
+        "--references=pairs.csv --columns=old,new",
+        "--references=pairs.csv --columns=2,1 --group_by=old",
     ],
 )
 def test_every_form_of_references_counts_in_full(scores, flags):
     [found] = scores(f"--outputs=good.txt {flags}")
     assert (found["bleu4"], found["rougeL"]) == pytest.approx((100, 100))
     assert scores("--outputs=sources.txt " + flags)[0]["bleu4"] < 60
+
+
+def test_where_leaves_out_the_sources_that_it_leaves_no_reference(scores):
+    [found] = scores("--outputs=good.txt --references=pairs.csv --columns=old,new --where=stars=5")
+    [alone] = scores("--outputs=good.txt --references=pairs.csv --columns=old,new --where=stars=4")
+    assert (found["sources"], alone["sources"]) == (1, 1)
+    assert found["bleu4"] < 50 < alone["bleu4"]
 
 
 def test_one_table_gives_sources_and_references(scores):

@@ -42,6 +42,8 @@ flags.DEFINE_integer("seed", 0, "Seed of the bootstrap.", 0, flag_values=FLAGS)
 flags.DEFINE_bool("json", False, "Print a list with an object for each --outputs.", FLAGS)
 _READING = {"encoding", "columns", "where", "group_by"}
 settings.define_flags(DataConfig, FLAGS, without=DataConfig.fields().keys() - _READING)
+for _name in _READING:  # There is no --dataset here.
+    FLAGS[_name].help = FLAGS[_name].help.replace("custom:", "In a table of references:")
 
 _log = logging.getLogger(__name__)
 

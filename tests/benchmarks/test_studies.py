@@ -1,8 +1,10 @@
 import itertools
+import re
 
 import jax
 import numpy as np
 import pytest
+import scipy.stats
 
 from benchmarks.studies import parsing as parsing_study
 from benchmarks.studies import tagging as tagging_study
@@ -52,12 +54,24 @@ def test_the_interval_agrees_with_the_normal_approximation():
     )
 
 
-def test_the_tagger_learns_and_is_compared(tmp_path, capsys):
-    (path := tmp_path / "a.conllu").write_text(DOCUMENT * 3)
-    tagging_study.main([f"--train_file={path}", f"--test_file={path}", "--epochs=1", "--rate=0.3"])
-    output = capsys.readouterr().out
-    assert output.count("100.00") == 6
-    assert "on 9 test words: +0.00, with a 95% interval of +0.00 to +0.00 over 3 doc" in output
+def test_links_let_the_tagger_get_right_what_the_chain_can_only_guess(tmp_path, capsys):
+    def document(first, tags):
+        """Only the first sentence shows which tag "walk" has in the second."""
+        sentence = row(1, first, tags[0], 2) + row(2, "walk", tags[1], 0)
+        return f"# newdoc\n{sentence}\n{row(1, 'walk', tags[1], 0)}\n"
+
+    pair = document("a", ["DET", "NOUN"]) + document("to", ["PART", "VERB"])
+    (train := tmp_path / "train").write_text(pair * 5)
+    (test := tmp_path / "test").write_text(pair * 10)
+    tagging_study.main([f"--train_file={train}", f"--test_file={test}", "--epochs=4", "--rate=0.5"])
+    *table, _, difference = capsys.readouterr().out.splitlines()
+    cells = [[cell.strip() for cell in line.strip("|").split("|")] for line in table]
+    accuracies = {each[0]: float(each[cells[0].index("Test")]) for each in cells[2:]}
+    assert accuracies == pytest.approx({"chain": 500 / 6, "with repeated words": 100}, abs=0.01)
+    # Half of the 20 documents gain one word in three, so a resample's gain is binomial.
+    low, high = scipy.stats.binom.ppf([0.025, 0.975], 20, 0.5) * 100 / 60
+    figures = list(map(float, re.findall(r"[-+]\d+\.\d+", difference)))
+    assert figures == pytest.approx([100 / 6, low, high], abs=0.01)
 
 
 def test_too_long_a_document_is_refused():

@@ -101,7 +101,7 @@ def test_sampled_map_picks_green_unless_the_score_says_otherwise():
     assert decode(lambda derivation: forest.words(derivation) == ["blue"]) == ["blue"]
 
 
-def test_sampled_mbr_prefers_the_consensus():
+def test_sampled_mbr_prefers_the_string_most_like_the_others():
     strings = ["x y z w", "a b c d", "a b c e", "a b f d"]
     forest = sr.Forest.from_edges([("sentence", [], string) for string in strings])
     found = forest.k_best(np.zeros(4), 4)

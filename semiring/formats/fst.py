@@ -55,14 +55,13 @@ def read_symbols(path: PathLike) -> dict[int, str]:
 
 def read(lines: Lines, symbols: Symbols, format: Format | None) -> Iterator[Forest]:
     """One automaton, or HFST's with `--` between them. With no format, k2's are recognised."""
-    rows: _Rows = []
-    for number, line in lines:
-        if (fields := _fields(line)) == ["--"]:
-            yield _forest(rows, "", symbols, format)
-            rows = []
-        elif fields:
-            rows.append((number, fields))
-    yield _forest(rows, "", symbols, format)
+    gathered: list[tuple[int, str]] = []
+    for number, line in itertools.chain(lines, [(0, "--")]):
+        if line.strip() == "--":
+            yield _forest(_rows(gathered), "", symbols, format)
+            gathered = []
+        else:
+            gathered.append((number, line))
 
 
 def read_archive(lines: Lines, symbols: Symbols) -> Iterator[Forest]:
@@ -70,8 +69,8 @@ def read_archive(lines: Lines, symbols: Symbols) -> Iterator[Forest]:
 
     The first lattice may lack its id, as one that is written outside an archive does.
     """
-    rows = ((number, split_fields(line)) for number, line in lines)
-    groups = (list(group) for filled, group in itertools.groupby(rows, _is_filled) if filled)
+    runs = itertools.groupby(lines, lambda each: bool(each[1].strip(" \t")))
+    groups = (_rows(list(run)) for filled, run in runs if filled)
     for index, group in enumerate(groups):
         (number, name), *body = group
         if (len(name) > 2 and all(map(is_index, name[:2]))) or _has_costs(name):
@@ -87,8 +86,9 @@ def read_archive(lines: Lines, symbols: Symbols) -> Iterator[Forest]:
         yield _forest(body, " ".join(name), symbols, Format.KALDI if kaldi else None)
 
 
-def _is_filled(row: tuple[int, list[str]]) -> bool:
-    return bool(row[1])
+def _rows(lines: list[tuple[int, str]]) -> _Rows:
+    """It takes a list, so that a lattice past the limit is refused before any line is split."""
+    return [(number, fields) for number, line in lines if (fields := _fields(line))]
 
 
 def _fields(line: str) -> list[str]:

@@ -40,10 +40,12 @@ class _Hypothesis(NamedTuple):
 
 def read(lines: Lines) -> Iterator[Forest]:
     """One forest a sentence, with one edge a hypothesis. A skipped id gives an empty forest."""
-    hypotheses = (_parse(line, number) for number, line in lines if line.strip())
+    filled = (each for each in lines if each[1].strip())
     previous, num_skipped = -1, 0
-    for sentence, group in itertools.groupby(hypotheses, lambda hypothesis: hypothesis.sentence):
-        rows = list(group)
+    for _, group in itertools.groupby(filled, lambda each: each[1].partition("|||")[0].strip()):
+        # The lines are gathered first, so that a list past the limit is refused unparsed.
+        rows = [_parse(line, number) for number, line in list(group)]
+        sentence = rows[0].sentence
         skipped = range(previous + 1, sentence)
         num_skipped += len(skipped)
         if skipped.start > sentence or num_skipped > _MAX_SKIPPED:

@@ -72,7 +72,8 @@ def read_references(
 def _read(source: PathLike, names: Sequence[str]) -> _Numbered:
     path = name_of(source)
     with in_file(path):
-        rows = [line.split("\t") for _, line in short_lines(source)]
+        lines = [line for _, line in short_lines(source)]
+        rows = [line.split("\t") for line in lines]
         if _is_spreadsheet(rows):
             _logger.info("%s: quotation marks enclose cells, as in a spreadsheet's export", path)
             rows = [[c[1:-1].replace('""', '"') if '"' in c else c for c in row] for row in rows]

@@ -57,17 +57,17 @@ class _Record:
 def read(lines: Lines) -> Iterator[Forest]:
     """A header after nodes or links starts another lattice. HTK may put a `.` between them."""
     header: dict[str, _Record] = {}
-    nodes: list[_Record] = []
-    links: list[_Record] = []
+    nodes: dict[int, _Record] = {}
+    links: dict[int, _Record] = {}
     last = 0
     for number, line in lines:
         if line.strip() in ("", ".") or line.lstrip().startswith("#"):
             continue
         record = _Record(number, _fields(line.rstrip(), number))
-        if "J" in record.fields:
-            links.append(record)
-        elif "I" in record.fields:
-            nodes.append(record)
+        if "J" in record.fields or "I" in record.fields:
+            key, records = ("J", links) if "J" in record.fields else ("I", nodes)
+            if records.setdefault(record.index(key), record) is not record:
+                raise InputError(f"line {number}: {key}={record.fields[key]} is given twice")
         else:
             if (
                 nodes
@@ -75,7 +75,7 @@ def read(lines: Lines) -> Iterator[Forest]:
                 or ("L" in header and header["L"].fields["L"] == "0" and "N" in header)
             ):
                 yield _forest(header, nodes, links, last)
-                header, nodes, links = {}, [], []
+                header, nodes, links = {}, {}, {}
             if {"S", "SUBLAT"} & record.fields.keys():
                 raise InputError(f"line {number}: sub-lattices are not read; expand them first")
             header |= dict.fromkeys(record.fields, record)
@@ -110,7 +110,7 @@ def _unescape(text: str, number: int) -> str:
 
 
 def _forest(
-    header: dict[str, _Record], nodes: list[_Record], links: list[_Record], last: int
+    header: dict[str, _Record], nodes: dict[int, _Record], links: dict[int, _Record], last: int
 ) -> Forest:
     def setting(key: str, default: float) -> float:
         if key not in header:
@@ -123,17 +123,15 @@ def _forest(
     if not {"N", "L"} <= header.keys():
         raise InputError(f"line {last}: the lattice that ends here has no N= and L= in its header")
     num_nodes, num_links = header["N"].index("N"), header["L"].index("L")
-    by_id = {node.index("I"): node for node in nodes}
-    words = {index: node.fields.get("W", "") for index, node in by_id.items()}
-    distinct_links = len({link.index("J") for link in links})
+    words = {index: node.fields.get("W", "") for index, node in nodes.items()}
     # Node lines are optional.
-    if {len(links), distinct_links} != {num_links} or (nodes and len(words) != num_nodes):
+    if len(links) != num_links or (nodes and len(words) != num_nodes):
         raise InputError(
             f"line {last}: the header declares {num_nodes} nodes and {num_links} links, but there "
-            f"are {len(words)} and {len(links)}; the file is cut short, or repeats an id"
+            f"are {len(words)} and {len(links)}; is the file cut short?"
         )
     name = header["U"].fields["U"] if "U" in header else ""
-    keys = set().union(*(record.fields for record in (*nodes, *links)))
+    keys = set().union(*(record.fields for record in (*nodes.values(), *links.values())))
     extras = {feature: row for feature, row in _EXTRA_FEATURES.items() if row[0] in keys}
     features, names = _FEATURES | extras, [*_FEATURES, "word_count", *extras]
     base = setting("base", math.e)
@@ -147,12 +145,12 @@ def _forest(
     # The words and scores of a backward lattice lie on the nodes where their links start.
     backward = "dir" in header and header["dir"].fields["dir"].startswith("b")
     arcs = []
-    for link in links:
+    for link in links.values():
         ends = link.index("S"), link.index("E")
         if max(ends) >= num_nodes or (nodes and not words.keys() >= set(ends)):
             raise InputError(f"line {link.line}: the link joins a node that does not exist")
         # What a link does not say, its node may.
-        records = link, by_id.get(ends[not backward], link)
+        records = link, nodes.get(ends[not backward], link)
         label = next((x for each in records if (x := each.fields.get("W", "")) not in _NULL), "")
         values = [_log(records, key, base, scales[name]) for name, (key, *_) in features.items()]
         values.insert(len(_FEATURES), float(bool(label)))  # HTK penalises a marker too.

@@ -231,6 +231,7 @@ def test_the_features_of_n_best_lists(read, field, features):
         ("()\n((('a', 0, 0),),)", "line 2, column 3: a distance is 0"),
         ("((('a', __import__('os'), 1),),)", "line 1, column 3: expected"),
         (SLF.replace("L=5", "L=99999999999999"), "line 15: the header declares"),
+        (SLF.replace("J=4", "J=3"), "line 15: J=3 is given twice"),
         (SLF.replace("E=4", "E=7"), "line 15: the link joins a node that does not exist"),
         (SLF.replace("a=-0.5", "a=-0,5"), "line 11: expected a finite number"),
         (SLF.replace("S=2 E=3", "S=1 E=3"), "nodes 2, 4 could each be the end"),

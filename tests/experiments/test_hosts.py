@@ -2,10 +2,14 @@ import contextlib
 import os
 import socket
 import time
+from unittest import mock
 
 import chex
 import numpy as np
+import pytest
 
+from experiments import train as command
+from experiments.support import cli, hosts
 from lbow_jax import make_config, train
 from tests.experiments.commands import as_flags, small_run, start
 from tests.lbow_jax.stored import read_tensors
@@ -83,3 +87,22 @@ def test_processes_that_disagree_both_stop_and_say_why(tmp_path):
         first, second = (process.communicate(timeout=200)[1] for process in processes)
     assert "error: cannot read" in first
     assert "error: process 0 stopped with an error" in second
+
+
+def join(address, index):
+    def enter():
+        with hosts.joined(command.FLAGS):
+            pass
+
+    flags = [f"--coordinator={address}", "--num_processes=2", f"--process_id={index}"]
+    cli.run(enter, command.FLAGS, "", flags)
+
+
+def test_the_coordinator_binds_only_the_address_given_and_says_if_it_cannot(monkeypatch):
+    monkeypatch.setattr("jax.distributed.initialize", initialize := mock.Mock())
+    join("first-host:7000", 1)
+    assert initialize.call_args.kwargs["coordinator_bind_address"] == "first-host:7000"
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        with pytest.raises(SystemExit, match=f"process 0 cannot listen on {address}"):
+            join(address, 0)

@@ -15,8 +15,10 @@ _SENTENCES = re.compile(
 _LABEL = re.compile(r"(noisy )?labels?|quality|is (duplicate|paraphrase)")
 _ID = re.compile(r"(.* |q)?(id|idx|index|no|nr|number) ?\d*|unnamed 0|date|year")
 _REMARK = re.compile("(topic|category|domain|genre|tag|lang|language|author|by|url|note|comment)s?")
-_CONTRAST = re.compile("neg|^no[nt]|contra|hypoth|answer|respon|reply|summary|translat|context")
-_POSITIVE = re.compile("(?i)1|yes|true|entail.*|paraphrase|duplicate|same|similar")
+_CONTRAST = re.compile("neg|^no[nt]|contra|hypoth|answer|respon|reply|summ|transl|context|intent")
+_VERDICT = re.compile("label|score|judg|relat|rating|verdict|class|match|simil|valid|correct|^is ")
+_POSITIVE = re.compile("(?i)1|y(es)?|true|entail.*|paraphrase|duplicate|same|similar|good|pos.*ive")
+_SCORE = re.compile(r"[-+]?\d*[.,]?\d+(e-?\d+| ?%|/\d+)?")
 _NUMBER = re.compile(r"[-+]?\d[-\d.,:/ ]*")
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Two of these characters count as a word.
 _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\W\d_][^\s{_UNSPACED}]*")
@@ -51,10 +53,12 @@ class Column:
         is_text = 50 * sum(bool(_NUMBER.fullmatch(v)) for v in self.values) < len(self.values)
         return is_long and bool(self.is_known or (self.weight > 1 and is_text))
 
-    def is_remark(self) -> bool:
-        is_verdict = self.numbers or any(map(_POSITIVE.fullmatch, self.values))
-        is_named = _REMARK.fullmatch(self.name) and not is_verdict
-        return bool(is_named) or self.weight >= _SENTENCE_WEIGHT
+    def may_judge(self) -> bool:
+        """Whether it could say which rows are paraphrases, by its name or by its few values."""
+        is_choice = 1 < len(set(self.values)) < min(6, len(self.values))
+        is_named = _VERDICT.search(self.name) or (is_choice and not _REMARK.fullmatch(self.name))
+        is_score = any(_SCORE.fullmatch(value) for value in self.values)
+        return bool(is_named or is_score or any(map(_POSITIVE.fullmatch, self.values)))
 
 
 def _name(title: str) -> str:
@@ -75,11 +79,12 @@ def find_header(rows: Sequence[Row]) -> Row | None:
             return row
         if sum(_weight(cell) >= _SENTENCE_WEIGHT for cell in row.filled) > 1:
             break
-    if not wide[1:] or any(_NUMBER.fullmatch(c) or _END.search(c) for c in wide[0].filled):
+    first = wide[0].filled if wide[1:] else []
+    if all(map(_END.search, first)) or any(map(_NUMBER.fullmatch, first)):
         return None
-    size = max(map(_weight, wide[0].filled))
+    size = max(map(_weight, first))
     below = [any(_END.search(c) or _weight(c) > 2 * size for c in row.filled) for row in wide[1:]]
-    return wide[0] if size <= _SENTENCE_WEIGHT and sum(below) >= 0.9 * len(below) else None
+    return wide[0] if size < _SENTENCE_WEIGHT and sum(below) >= 0.9 * len(below) else None
 
 
 def plain_reading(columns: Sequence[Column], is_json: bool, is_grouped: bool) -> list[Column]:
@@ -88,7 +93,7 @@ def plain_reading(columns: Sequence[Column], is_json: bool, is_grouped: bool) ->
     full = [column for column in columns if column.holds_sentences(columns)]
     if sum(1 + column.has_lists for column in columns if column.is_known) > 1:
         chosen = [column for column in columns if column.is_known or not column.title]
-        is_clear = all(column in chosen or column.is_remark() for column in columns)
+        is_clear = all(column in chosen or not column.may_judge() for column in columns)
     elif is_grouped and len(full) == 1:
         chosen, is_clear = full, True
     else:  # Names that say nothing may head a pair, or a source and its numbered rewordings.

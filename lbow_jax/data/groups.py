@@ -4,6 +4,7 @@ import ast
 import contextlib
 import logging
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from operator import eq, ge, gt, le, lt, ne
@@ -110,9 +111,10 @@ class _Table:
     def joined(self, found: Sequence[_Found], by: Column) -> Iterator[_Found]:
         groups: dict[str, dict[str, None]] = defaultdict(dict)
         for row, (place, texts) in zip(self.rows, found, strict=True):
-            if not _cell(row, by):
+            if not (value := _cell(row, by)):
                 raise InputError(f"{self.name}, {place}: fill in column {by.flag}, or drop the row")
-            groups[_cell(row, by)] |= dict.fromkeys(texts)
+            is_id = any(map(str.isdigit, value))  # Its case may matter.
+            groups[value if is_id else _folded(value).rstrip(".")] |= dict.fromkeys(texts)
         for value, group in groups.items():
             parts = -(-len(group) // MAX_CELLS)  # One that is over the limit is dealt into several.
             yield from ((f"group {value}", list(group)[i::parts]) for i in range(parts))
@@ -129,8 +131,12 @@ def _test(text: str) -> tuple[str, str, str]:
     return found[1], found[2], found[3]
 
 
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
 def _value(text: str) -> float | str:
-    text = " ".join(text.casefold().split())
+    text = _folded(text)
     if re.fullmatch(r"(?!.*[1-9]\d{0,2},\d{3}$)[-+]?(\d+|\d*[.,]\d+)(e[-+]?\d+)?", text):
         return float(text.replace(",", "."))  # A decimal comma, but not that of 1,000.
     return {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}.get(text, text)

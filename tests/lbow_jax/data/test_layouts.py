@@ -140,8 +140,11 @@ def test_a_doubtful_table_is_refused_with_flags_that_read_it(read, name):
             "--group_by=set",
         ),
         (tabs(["source", "target"], [A, B], [C, D], [A, B]), "--group_by=source"),
+        (tabs(["Tea", A], ["aB1", C], ["tea.", B], ["aB1", D], ["Ab1", X]), "--group_by=1"),
+        (tabs(["text", "rewrite", "written by"], [A, B, "Team red"], [C, D, "Team blue"]), ""),
+        (tabs(["No.", "Satz", "Anders"], [1, A, B], [2, C, D]), ""),
     ],
-    ids=range(14),
+    ids=range(17),
 )
 def test_flags_and_labels(read, text, flags):
     assert read("a.tsv", text, flags) == PAIRS
@@ -183,10 +186,11 @@ def test_a_joined_group_past_the_limit_is_dealt_into_several(read):
         (tabs([A, [B]], [C, "['Cut"]), "--columns=1,2", "line 2: .* is no list"),
         (tabs(["question", "answer"], *PAIRS), "", "not clear"),
         (tabs(["first", "alike", "unlike"], [A, B, X], [C, D, Y]), "", "not clear"),
+        (tabs(["s1", "s2", "Urteil"], [A, B, "ja"], [X, Y, "nein"], [C, D, "ja"]), "", "not clear"),
         (tabs(["big", "large"], ["small", "tiny"]), "", "--columns=1,2"),
         (tabs(["Total", 2], *PAIRS, *PAIRS), "", "--columns=1,2"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_mistakes_are_explained(read, text, flags, message):
     with pytest.raises(InputError, match=message):

@@ -31,6 +31,7 @@ from .core.quantities import marginals as marginals
 from .core.quantities import max_marginals as max_marginals
 from .core.quantities import risk as risk
 from .core.quantities import sample_counts as sample_counts
+from .core.quantities import top_k_counts as top_k_counts
 from .core.quantities import viterbi as viterbi
 from .core.semirings import Boolean as Boolean
 from .core.semirings import Counting as Counting

@@ -1,18 +1,13 @@
-"""Checks users' per-edge arrays, and lets eager calls on small graphs share compilations."""
+"""Checks users' per-edge arrays."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 
-from semiring.core.hypergraph import Hypergraph
+from semiring.core.hypergraph import Hypergraph, is_sparse
 from semiring.files import InputError
-
-# Past this size, running a padded graph costs more than compiling for the exact one.
-_MAX_EDGES_TO_PAD = 2**17
 
 
 def check_type(graph: Any) -> None:
@@ -32,7 +27,7 @@ def check_graph(graph: Any) -> None:
 def edge_array(graph: Hypergraph, values: Any, name: str, *, scalars: bool = False) -> Any:
     """`values` as an array with one real entry, or one row of them, per edge."""
     check_graph(graph)
-    if scipy.sparse.issparse(values):
+    if is_sparse(values):
         raise InputError(f"{name} must be dense; for a sparse matrix, see feature_expectations")
     if not isinstance(values, jax.Array):
         traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
@@ -53,40 +48,6 @@ def edge_scores(graph: Hypergraph, scores: Any, name: str = "scores") -> Any:
     return edge_array(graph, scores, name, scalars=True)
 
 
-def call(function: Callable[..., Any], graph: Hypergraph, *per_edge: Any) -> Any:
-    """Calls a jitted `function(graph, *per_edge)`, on the padded graph if nothing is traced.
-
-    Pass per-edge and per-node results through `trimmed`.
-    """
-    leaves = [graph.heads, graph.root, *jax.tree.leaves(per_edge)]
-    if graph.num_edges > _MAX_EDGES_TO_PAD or any(isinstance(x, jax.core.Tracer) for x in leaves):
-        return function(graph, *per_edge)
-    padded = graph.padded()
-    return function(padded, *(_extended(each, padded.num_edges) for each in per_edge))
-
-
-def trimmed(tree: Any, length: int) -> Any:
-    """Cuts the leaves to `length`. Where it can it does so on the host, which compiles nothing."""
-
-    def trim(leaf: Any) -> Any:
-        if len(leaf) == length:
-            return leaf
-        if isinstance(leaf, jax.core.Tracer):
-            return leaf[:length]
-        return jax.device_put(np.asarray(leaf)[:length])
-
-    return jax.tree.map(trim, tree)
-
-
 def working_dtype(*arrays: Any) -> Any:
     """The floating dtype of sums of these arrays, which is never narrower than float32."""
     return jnp.promote_types(jnp.result_type(*arrays, float), jnp.float32)
-
-
-def _extended(tree: Any, length: int) -> Any:
-    def extend(leaf: Any) -> Any:
-        if len(leaf) == length:
-            return leaf
-        return np.pad(np.asarray(leaf), [(0, length - len(leaf))] + [(0, 0)] * (leaf.ndim - 1))
-
-    return jax.tree.map(extend, tree)

@@ -17,9 +17,11 @@ from jax import lax
 
 from semiring.core import quantities
 from semiring.core.arguments import check_graph, edge_array, edge_scores, working_dtype
-from semiring.core.hypergraph import Hypergraph
+from semiring.core.buckets import resized, worth_padding
+from semiring.core.hypergraph import Hypergraph, bucket_size
 from semiring.core.pytrees import register_fields
-from semiring.core.schedule import extended
+from semiring.core.schedule import NOWHERE, extended
+from semiring.core.staging import staged
 from semiring.files import InputError
 
 
@@ -48,7 +50,7 @@ class SparseFeatures:
         if not scipy.sparse.issparse(matrix) or matrix.ndim != 2:
             raise InputError(f"expected a SciPy sparse matrix, not {type(matrix).__name__}")
         entries = matrix.tocoo()
-        size = 1 << (max(entries.nnz, matrix.shape[0]) - 1).bit_length() if bucket else entries.nnz
+        size = bucket_size(max(entries.nnz, matrix.shape[0])) if bucket else entries.nnz
         # Spare entries lie outside the matrix, where they are neither read nor added.
         arrays = (
             extended(entries.row.astype(np.uint32), size, matrix.shape[0]),
@@ -68,7 +70,13 @@ class SparseFeatures:
         other = jnp.asarray(other)
         if other.shape[:1] != self.shape[1:]:
             raise InputError(f"cannot multiply features of shape {self.shape} by {other.shape}")
-        return _multiply(self, other)
+        size = max(len(self.rows), *self.shape)
+        if not worth_padding(size, (self, other)):
+            return _multiply(self, other)
+        size = bucket_size(size)
+        rows, columns = (extended(np.asarray(x), size, NOWHERE) for x in (self.rows, self.columns))
+        padded = SparseFeatures(rows, columns, resized(self.values, size), (size, size))
+        return resized(_multiply(padded, resized(other, size)), self.shape[0])
 
 
 def feature_expectations(graph: Hypergraph, scores: Any, features: Any) -> jax.Array:
@@ -127,7 +135,7 @@ def _or_identity(graph: Hypergraph, features: Any) -> Any:
     )
 
 
-@jax.jit
+@staged
 def _multiply(matrix: SparseFeatures, dense: jax.Array) -> jax.Array:
     dense = dense.astype(working_dtype(dense))
     result = jnp.zeros((matrix.shape[0], *dense.shape[1:]), dense.dtype)
@@ -160,7 +168,7 @@ def _collect(
     return sums.at[owners, features.columns.astype(owners.dtype)].add(terms, mode="drop")
 
 
-@jax.jit
+@staged
 def _feature_expectations(graph: Hypergraph, scores: jax.Array, features: Any) -> jax.Array:
     features, uses = _on_live_edges(graph, scores, features), quantities.marginals(graph, scores)
     return quantities.nan_if_undefined(graph, uses, _collect(graph, features, uses, per_root=True))
@@ -173,14 +181,14 @@ def _hessian_operator(graph: Hypergraph, scores: jax.Array, features: Any, per_r
     return lambda v: _collect(graph, features, change(features @ v.astype(scores.dtype)), per_root)
 
 
-@jax.jit
+@staged
 def _hessian_vector_product(
     graph: Hypergraph, scores: jax.Array, vector: jax.Array, features: Any
 ) -> jax.Array:
     return _hessian_operator(graph, scores, features, per_root=False)(vector)
 
 
-@functools.partial(jax.jit, static_argnames="per_root")
+@functools.partial(staged, static=("per_root",))
 def _feature_covariance(
     graph: Hypergraph, scores: jax.Array, features: Any, *, per_root: bool
 ) -> jax.Array:

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 
 from semiring.core import schedule, topology
 from semiring.core.schedule import Schedule, extended
@@ -140,21 +139,21 @@ class Hypergraph:
         return jax.tree.map(lambda *leaves: _array_module(*leaves).stack(leaves), *rows)
 
     def _pad_array(self, values: Any, fill: float) -> Any:
-        if not isinstance(values, jax.core.Tracer) and not scipy.sparse.issparse(values):
+        if not isinstance(values, jax.core.Tracer) and not is_sparse(values):
             values = np.asarray(values)
         check = functools.partial(_check_length, values.shape, self.num_edges)
         if not isinstance(self.edge_offsets, jax.core.Tracer):
             check(np.asarray(self.edge_offsets)[-1])
         elif not values.ndim or values.shape[0] >= self.num_edges:
             check(self.num_edges)
-        elif scipy.sparse.issparse(values):
+        elif is_sparse(values):
             raise InputError("pad a SciPy matrix outside jit, where the graph's size is known")
         else:  # The size is known only as the program runs. Using the result keeps the check.
             real = self.edge_offsets[-1]
             passed = jax.pure_callback(check, np.True_, real, vmap_method="sequential")
             values = jnp.where(passed, values, jnp.zeros_like(values))
-        if scipy.sparse.issparse(values):
-            values = scipy.sparse.csr_array(values, copy=True)
+        if is_sparse(values):
+            values = values.tocsr(copy=True)
             values.resize(self.num_edges, values.shape[1])
             return values
         if isinstance(values, np.ndarray):
@@ -272,6 +271,16 @@ def union(graphs: Sequence[Hypergraph]) -> Hypergraph:
     return Hypergraph(heads, tails, roots, order, edge_offsets, node_offsets)
 
 
+def bucket_size(at_least: int) -> int:
+    """The smallest of the lengths that padding rounds up to."""
+    return _power_of_two(max(at_least, _SMALLEST_BUCKET))
+
+
+def is_sparse(values: Any) -> bool:
+    """Whether this is a SciPy sparse matrix, without the wait for importing SciPy."""
+    return hasattr(values, "tocsr")
+
+
 def _checked(graphs: Sequence[Hypergraph], name: str) -> list[Hypergraph]:
     graphs = list(graphs)
     if not graphs:
@@ -301,7 +310,7 @@ def _fit(graphs: Sequence[Hypergraph], *, bucket: bool) -> list[Hypergraph]:
         needs = [
             -(-n * size // per) for n, size, per in zip(tiles, tile_sizes, allowances, strict=True)
         ]
-        edges = nodes = _power_of_two(max(edges, nodes, _SMALLEST_BUCKET, *needs))
+        edges = nodes = bucket_size(max(edges, nodes, *needs))
         tiles = [edges * per // size for size, per in zip(tile_sizes, allowances, strict=True)]
     fitted = []
     for graph, host, forward, backward in zip(graphs, hosts, inward, outward, strict=True):

@@ -10,9 +10,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from semiring.core import arguments
+from semiring.core.buckets import call, resized
 from semiring.core.hypergraph import Hypergraph
 from semiring.core.schedule import FIRST_ROW, ZERO_ROW, Schedule
 from semiring.core.semirings import Semiring
+from semiring.core.staging import staged
 from semiring.core.sweeps import downward, elementwise, kernel, select, solve, take, upward
 from semiring.core.topology import Topology
 from semiring.files import InputError
@@ -24,6 +26,8 @@ def inside(graph: Hypergraph, weights: Weights) -> Weights:
     """The inside pass in any semiring: each node's sum over its derivations.
 
     β(v) = ⊕ over the edges e into v of weights[e] ⊗ β(tail 1) ⊗ β(tail 2) ⊗ ...
+
+    Products are taken in exactly that order, so ⊗ need not commute.
 
     `weights` is one semiring value whose leaves have a leading axis of edges, and the result has
     one of nodes. A node with no derivation gets zero. For a semiring of no fixed shape, pass a list
@@ -37,7 +41,7 @@ def inside(graph: Hypergraph, weights: Weights) -> Weights:
     checked = _checked(graph, weights)
     if isinstance(checked, list):
         return _host_inside(graph.host, checked, checked[0].zeros_like())  # type: ignore[return-value]
-    return arguments.trimmed(arguments.call(_inside, graph, checked), graph.num_nodes)
+    return resized(call(_inside, graph, checked), graph.num_nodes)
 
 
 def outside(graph: Hypergraph, weights: Weights) -> Weights:
@@ -45,7 +49,7 @@ def outside(graph: Hypergraph, weights: Weights) -> Weights:
 
     α(v) is the ⊕ over the root's derivations with one occurrence of v left out.
     It is one at the root and zero at a node that the root never reaches. A node that is two tails
-    of one edge counts twice. Arguments and result are as for `inside`.
+    of one edge counts twice. Arguments and result are as for `inside`, but ⊗ must commute.
 
     >>> from semiring import Real
     >>> graph = Hypergraph.from_edges([0, 0, 1], [[], [], [0, 0]])
@@ -55,7 +59,7 @@ def outside(graph: Hypergraph, weights: Weights) -> Weights:
     checked = _checked(graph, weights)
     if isinstance(checked, list):
         return _host_outside(graph.host, checked)  # type: ignore[return-value]
-    return arguments.trimmed(arguments.call(_outside, graph, checked), graph.num_nodes)
+    return resized(call(_outside, graph, checked), graph.num_nodes)
 
 
 def count(graph: Hypergraph) -> Any:
@@ -144,12 +148,12 @@ def _balanced_sum(terms: list[Any]) -> Any:
     return terms[0]
 
 
-@jax.jit
+@staged
 def _inside(graph: Hypergraph, weights: Any) -> Any:
     return _node_values(graph.schedules[0], _promoted(weights))
 
 
-@jax.jit
+@staged
 def _outside(graph: Hypergraph, weights: Any) -> Any:
     weights = _promoted(weights)
     return _outside_given(graph, weights, _inside(graph, weights))

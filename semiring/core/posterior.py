@@ -8,7 +8,6 @@ Slot arrays have shape (tiles, slots, rows), and tables have one entry per row (
 """
 
 import functools
-import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -18,9 +17,9 @@ from jax import lax
 from semiring.core.schedule import FIRST_EDGE, FIRST_ROW, ZERO_ROW, Schedule
 from semiring.core.sweeps import (
     downward,
+    first_true,
     fold,
     kernel,
-    only_if,
     past_constants,
     solve,
     take,
@@ -41,7 +40,7 @@ class Choices(NamedTuple):
 @jax.custom_jvp
 def log_inside(schedule: Schedule, scores: jax.Array) -> jax.Array:
     """The table of log inside weights."""
-    return _log_inside(*_operands(schedule, scores))
+    return _log_inside(*operands(schedule, scores))
 
 
 @log_inside.defjvp
@@ -54,7 +53,7 @@ def _log_inside_jvp(primals: Any, tangents: Any) -> Pair:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
 def choices(schedule: Schedule, scores: jax.Array, with_logs: bool) -> Choices:
     """Log inside weights and shares; `with_logs` adds log shares, which cannot underflow."""
-    return (_choices_with_logs if with_logs else _choices)(*_operands(schedule, scores))
+    return (_choices_with_logs if with_logs else _choices)(*operands(schedule, scores))
 
 
 @choices.defjvp
@@ -69,59 +68,8 @@ def _choices_jvp(with_logs: bool, primals: Any, tangents: Any) -> tuple[Choices,
 
 def best_choices(schedule: Schedule, scores: jax.Array) -> Pair:
     """The table of best scores, and shares of one on each row's first best slot. No derivative."""
-    table, chosen = _best_choices(*_operands(schedule, lax.stop_gradient(scores)))
+    table, chosen = _best_choices(*operands(schedule, lax.stop_gradient(scores)))
     return table, jax.nn.one_hot(chosen, schedule.edges.shape[1], dtype=scores.dtype, axis=1)
-
-
-def sampled_uses(key: jax.Array, schedule: Schedule, shares: jax.Array) -> jax.Array:
-    """The uses of each slot in one exact sample from each root.
-
-    One choice per row is enough unless the sample visits some row twice. Only then is the sweep
-    repeated, with each row's further visits divided by a multinomial draw.
-    """
-    first_key, repeat_key = jax.random.split(key)
-    first = _one_hot_sample(first_key, shares)
-    uses = flows(schedule, first)
-
-    def step(tile: Any, visits: jax.Array) -> tuple[list[jax.Array], jax.Array]:
-        tile_key, tile_shares, tile_first = tile
-        repeats = _multinomial(tile_key, jnp.maximum(visits - 1, 0), tile_shares)
-        tile_uses = jnp.minimum(visits, 1)[None] * tile_first + repeats
-        return [tile_uses] * schedule.tails.shape[1], tile_uses
-
-    def with_repeats() -> jax.Array:
-        tiles = jax.random.split(repeat_key, len(shares)), shares, first
-        return downward(step, schedule.tails, _root_visits(schedule, shares), tiles)[1]
-
-    return only_if((uses > 1).any(), with_repeats, uses)
-
-
-def _one_hot_sample(key: jax.Array, shares: jax.Array) -> jax.Array:
-    cumulative = jnp.stack(list(itertools.accumulate(jnp.unstack(shares, axis=1))), axis=1)
-    total = cumulative[:, -1:]
-    point = total * (1 - jax.random.uniform(key, total.shape, shares.dtype))
-    chosen = _first((cumulative >= point) & (shares > 0), axis=1)
-    return jax.nn.one_hot(chosen, shares.shape[1], dtype=shares.dtype, axis=1)
-
-
-def _multinomial(key: jax.Array, trials: jax.Array, shares: jax.Array) -> jax.Array:
-    """Divides each row's trials among its slots, and never gives one to a share of zero."""
-
-    def draw(remaining: jax.Array, slot: Any) -> Pair:
-        slot_key, share, rest = slot
-        chance = jnp.where(share > 0, share / (share + rest), 0)
-        drawn = jax.random.binomial(slot_key, remaining, chance, dtype=shares.dtype)
-        drawn = jnp.where(chance == 0, 0, jnp.where(chance == 1, remaining, drawn))
-        return remaining - drawn, drawn
-
-    later = jnp.pad(lax.cumsum(shares[1:], axis=0, reverse=True), ((0, 1), (0, 0)))
-    return lax.scan(draw, trials, (jax.random.split(key, len(shares)), shares, later))[1]
-
-
-def _first(flags: jax.Array, axis: int) -> jax.Array:
-    """The index of the first true flag along a short axis, or its length if there is none."""
-    ranks = lax.broadcasted_iota(jnp.int32, flags.shape, axis)
-    return fold(jnp.minimum, ranks + flags.shape[axis] * ~flags, axis)
 
 
 def means(schedule: Schedule, shares: jax.Array, values: jax.Array) -> jax.Array:
@@ -163,14 +111,14 @@ def flows(schedule: Schedule, shares: jax.Array) -> jax.Array:
 
     visits = solve(
         residual,
-        _root_visits(schedule, shares),
+        root_visits(schedule, shares),
         lambda table: _solve_downward(schedule.tails, shares, table, None),
         lambda table: _solve_upward(schedule.tails, shares, table),
     )
     return shares * per_slot(schedule, visits)
 
 
-def _root_visits(schedule: Schedule, like: jax.Array) -> jax.Array:
+def root_visits(schedule: Schedule, like: jax.Array) -> jax.Array:
     """A table with one at each root."""
     return jnp.zeros_like(like, shape=schedule.table_size).at[schedule.root_rows].set(1)
 
@@ -233,7 +181,7 @@ def _from_tails(schedule: Schedule, table: jax.Array) -> jax.Array:
     return functools.reduce(jnp.add, parts)
 
 
-def _operands(schedule: Schedule, scores: jax.Array) -> tuple[jax.Array, ...]:
+def operands(schedule: Schedule, scores: jax.Array) -> tuple[jax.Array, ...]:
     """The slots, the table of edge weights, and the table of rows before any sweep."""
     weights = jnp.concatenate([jnp.array([-jnp.inf, 0], scores.dtype), scores])
     empty = jnp.zeros_like(scores, shape=schedule.table_size)
@@ -265,30 +213,30 @@ def _normalise(candidates: jax.Array) -> tuple[jax.Array, Pair]:
 
 
 @kernel
-def _log_inside(*operands: jax.Array) -> jax.Array:
-    return _score_sweep(_normalise, *operands)[0]
+def _log_inside(*arrays: jax.Array) -> jax.Array:
+    return _score_sweep(_normalise, *arrays)[0]
 
 
 @kernel
-def _choices(*operands: jax.Array) -> Choices:
-    table, (shares, _) = _score_sweep(_normalise, *operands)
+def _choices(*arrays: jax.Array) -> Choices:
+    table, (shares, _) = _score_sweep(_normalise, *arrays)
     return Choices(table, shares, None)
 
 
 @kernel
-def _choices_with_logs(*operands: jax.Array) -> Choices:
-    table, outputs = _score_sweep(_normalise, *operands)
+def _choices_with_logs(*arrays: jax.Array) -> Choices:
+    table, outputs = _score_sweep(_normalise, *arrays)
     return Choices(table, *outputs)
 
 
 @kernel
-def _best_choices(*operands: jax.Array) -> Pair:
+def _best_choices(*arrays: jax.Array) -> Pair:
     def choose(candidates: jax.Array) -> Pair:
         best = fold(jnp.maximum, candidates)
         is_best = candidates == jnp.maximum(best, jnp.finfo(best.dtype).min)[None]
-        return best, _first(is_best, axis=0)
+        return best, first_true(is_best, axis=0)
 
-    return _score_sweep(choose, *operands)
+    return _score_sweep(choose, *arrays)
 
 
 @kernel

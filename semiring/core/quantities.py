@@ -20,12 +20,15 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from semiring.core import posterior
-from semiring.core.arguments import call, edge_array, edge_scores, trimmed, working_dtype
+from semiring.core import choosing, posterior
+from semiring.core.arguments import edge_array, edge_scores, working_dtype
+from semiring.core.buckets import call, resized
+from semiring.core.checks import check_size
 from semiring.core.hypergraph import Hypergraph
 from semiring.core.passes import edge_contexts
 from semiring.core.posterior import Choices
 from semiring.core.semirings import Viterbi
+from semiring.core.staging import staged
 from semiring.core.sweeps import only_if, select, take
 
 _PRECISE = lax.Precision.HIGHEST  # Accelerators otherwise multiply matrices with fewer bits.
@@ -54,12 +57,12 @@ def marginals(graph: Hypergraph, scores: Any) -> jax.Array:
     >>> print(marginals(Hypergraph.from_edges([0, 0, 1], [[], [], [0, 0]]), [0, -jnp.inf, 0]))
     [2. 0. 1.]
     """
-    return trimmed(call(_marginals, graph, edge_scores(graph, scores)), graph.num_edges)
+    return resized(call(_marginals, graph, edge_scores(graph, scores)), graph.num_edges)
 
 
 def max_marginals(graph: Hypergraph, scores: Any) -> jax.Array:
     """The score of the best derivation that uses each edge, or -inf if none does."""
-    return trimmed(call(_max_marginals, graph, edge_scores(graph, scores)), graph.num_edges)
+    return resized(call(_max_marginals, graph, edge_scores(graph, scores)), graph.num_edges)
 
 
 def expectation(graph: Hypergraph, scores: Any, values: Any) -> jax.Array:
@@ -130,7 +133,22 @@ def viterbi(graph: Hypergraph, scores: Any) -> Best:
     2.0 [2. 0. 1.]
     """
     score, counts = call(_viterbi, graph, edge_scores(graph, scores))
-    return Best(score, trimmed(counts, graph.num_edges))
+    return Best(score, resized(counts, graph.num_edges))
+
+
+def top_k_counts(graph: Hypergraph, scores: Any, k: int) -> Best:
+    """The `k` best derivations, for `jit` and `vmap`: `viterbi`'s result with a leading axis of k.
+
+    The first is `viterbi`'s own. Past the last derivation, scores are -inf and counts are zero.
+    Time grows with k², so on the host `k_best` is faster for long lists.
+
+    >>> best = top_k_counts(Hypergraph.from_edges([0, 0], [[], []]), [1, 2], k=3)
+    >>> best.score.tolist(), best.counts.tolist()
+    ([2.0, 1.0, -inf], [[0.0, 1.0], [1.0, 0.0], [0.0, 0.0]])
+    """
+    ranked = functools.partial(_top_k_counts, k=check_size(k, "k"))
+    score, counts = call(ranked, graph, edge_scores(graph, scores))
+    return Best(score, resized(counts, graph.num_edges, axis=1))
 
 
 def sample_counts(key: jax.Array, graph: Hypergraph, scores: Any) -> jax.Array:
@@ -139,8 +157,8 @@ def sample_counts(key: jax.Array, graph: Hypergraph, scores: Any) -> jax.Array:
     They are floats, and are zero if there is no derivation. A node that recurs
     chooses afresh at each visit. A union gets one sample from each root.
     """
-    sample = functools.partial(_sample_counts, key=key)
-    return trimmed(call(sample, graph, edge_scores(graph, scores)), graph.num_edges)
+    sample = functools.partial(_sample_counts, key)
+    return resized(call(sample, graph, edge_scores(graph, scores)), graph.num_edges)
 
 
 def nan_if_undefined(graph: Hypergraph, uses: jax.Array, moment: jax.Array) -> jax.Array:
@@ -161,7 +179,7 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     def run(graph: Hypergraph, *arrays: jax.Array) -> Any:
         return function(graph, *(array.astype(working_dtype(*arrays)) for array in arrays))
 
-    return jax.jit(run)
+    return staged(run)
 
 
 @_compiled
@@ -266,11 +284,21 @@ def _viterbi(graph: Hypergraph, scores: jax.Array) -> Best:
     return _best(graph, scores)
 
 
-@jax.jit
-def _sample_counts(graph: Hypergraph, scores: jax.Array, key: jax.Array) -> jax.Array:
+@functools.partial(staged, static=("k",))
+def _top_k_counts(graph: Hypergraph, scores: jax.Array, *, k: int) -> Best:
+    scores = scores.astype(working_dtype(scores))
+    fixed = lax.stop_gradient(scores)
+    best, counts = choosing.ranked_uses(graph.schedules[0], fixed, k)
+    # This is zero, and gives each score its counts as its gradient.
+    change = jax.vmap(lambda uses: _weighted_sum(graph, uses, scores - fixed))(counts)
+    return Best(best.reshape(change.shape) + change, counts)
+
+
+@staged
+def _sample_counts(key: jax.Array, graph: Hypergraph, scores: jax.Array) -> jax.Array:
     shares = _choices(graph, lax.stop_gradient(scores).astype(working_dtype(scores))).shares
     schedule = graph.schedules[0]
-    return posterior.to_edges(schedule, posterior.sampled_uses(key, schedule, shares))
+    return posterior.to_edges(schedule, choosing.sampled_uses(key, schedule, shares))
 
 
 def _at_roots(graph: Hypergraph, table: jax.Array) -> jax.Array:

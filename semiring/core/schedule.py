@@ -8,9 +8,9 @@ becomes a tree of rows joined by edges of weight one. The trees keep the caller'
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
+from semiring.core.loops import compiled_when_busy
 from semiring.core.topology import Topology, group_by_head, sort_nodes
 
 # The table of edge weights starts with two constants. The table of row values starts with many
@@ -154,7 +154,7 @@ def _narrow(graph: Topology, arity: int) -> tuple[Topology, np.ndarray]:
     return narrowed, extended(edge_ids, len(heads), ONE_EDGE)
 
 
-@numba.njit(cache=True)
+@compiled_when_busy
 def _fill_rows(
     graph: Topology, edge_ids: np.ndarray, slots: int, head_start: int
 ) -> tuple[np.ndarray, ...]:
@@ -229,7 +229,7 @@ def _place(rows: _Rows, width: int) -> np.ndarray:
     return places
 
 
-@numba.njit(cache=True)
+@compiled_when_busy
 def _first_fit(tails: np.ndarray, order: np.ndarray, width: int) -> np.ndarray:
     """Puts each row in the first tile with room that follows all the rows that it reads."""
     places = np.arange(FIRST_ROW + len(order), dtype=np.int32)
@@ -268,7 +268,7 @@ def _tiled(rows: _Rows, width: int, graph: Topology) -> Schedule:
     return Schedule(edges, tails, node_rows, edge_slots, node_rows[graph.roots])
 
 
-@numba.njit(cache=True)
+@compiled_when_busy
 def _fill_tiles(
     rows: _Rows, places: np.ndarray, edges: np.ndarray, tails: np.ndarray, edge_slots: np.ndarray
 ) -> None:

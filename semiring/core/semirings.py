@@ -15,7 +15,7 @@ from semiring.core.sweeps import select
 
 @dataclass_transform(frozen_default=True)
 class Semiring(abc.ABC):
-    """A commutative semiring. Subclasses become frozen dataclasses and pytrees.
+    """A semiring. Subclasses become frozen dataclasses and pytrees.
 
     The operators work element by element along the leading axis. Declare a field that is not an
     array with `dataclasses.field(metadata={"static": True})`.
@@ -55,7 +55,7 @@ class Semiring(abc.ABC):
 
     @abc.abstractmethod
     def __mul__(self, other: Any) -> Any:
-        """Joins the parts of a derivation. It must commute."""
+        """Joins the parts of a derivation. `outside` needs it to commute, and `inside` does not."""
 
     def __getitem__(self, index: Any) -> Self:
         """Indexes the leading axes of every leaf."""

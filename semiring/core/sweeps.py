@@ -18,6 +18,7 @@ from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from semiring.core.schedule import FIRST_ROW, NOWHERE
+from semiring.core.staging import is_partitioned
 
 # `kernel` leans on a detail of XLA. Add a version once the tests pass with it; others run the
 # portable code, which gives the same answers more slowly. So does setting SEMIRING_PORTABLE=1.
@@ -111,8 +112,9 @@ def kernel(portable: Callable[..., Any], on_cpu: Callable[..., Any] | None = Non
 
     Otherwise each operation of each step is dispatched alone, often through a thread pool, which
     costs several times the arithmetic. The request is the attribute that XLA itself puts on small
-    loops. Such a function cannot sort, scatter or call a library, and `vmap` would introduce
-    scatters, so a batch runs one member at a time. The caller must supply derivatives.
+    loops. Such a function cannot sort, scatter, call a library or talk to another device, and
+    `vmap` would introduce scatters, so a batch runs one member at a time. The caller must supply
+    derivatives.
     """
 
     @jax.jit
@@ -130,7 +132,7 @@ def kernel(portable: Callable[..., Any], on_cpu: Callable[..., Any] | None = Non
 
     @jax.jit
     def run(*arguments: Any) -> Any:
-        if not has_kernels():
+        if not has_kernels() or is_partitioned(arguments):
             return portable(*arguments)
         return lax.platform_dependent(*arguments, cpu=native, default=portable)
 
@@ -195,6 +197,12 @@ def select(condition: jax.Array, chosen: Any, otherwise: Any) -> jax.Array:
 def fold(operation: Callable[[Any, Any], Any], array: jax.Array, axis: int = 0) -> jax.Array:
     """Reduces a short axis by elementwise operations, which vectorise along the other axes."""
     return functools.reduce(operation, jnp.unstack(array, axis=axis))
+
+
+def first_true(flags: jax.Array, axis: int) -> jax.Array:
+    """The index of the first true flag along a short axis, or its length if there is none."""
+    ranks = lax.broadcasted_iota(jnp.int32, flags.shape, axis)
+    return fold(jnp.minimum, ranks + flags.shape[axis] * ~flags, axis)
 
 
 def _add_one_by_one(

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
+from semiring.core.loops import compiled_when_busy
 from semiring.files import InputError
 
 _MAX_NODES = 2**31 - 2
@@ -159,7 +159,7 @@ def _left_aligned(tails: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(tails[:, :arity])
 
 
-@numba.njit(cache=True)
+@compiled_when_busy
 def group_by_head(heads: np.ndarray, num_nodes: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns `Topology.offsets` and `Topology.incoming`, by a stable counting sort."""
     offsets = np.zeros(num_nodes + 1, np.int32)
@@ -177,7 +177,7 @@ def group_by_head(heads: np.ndarray, num_nodes: int) -> tuple[np.ndarray, np.nda
     return offsets, incoming
 
 
-@numba.njit(cache=True)
+@compiled_when_busy
 def sort_nodes(
     tails: np.ndarray, offsets: np.ndarray, incoming: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import numba
 import numpy as np
 
 from semiring.core.derivations import Derivation, pre_order
 from semiring.core.hypergraph import Hypergraph
+from semiring.core.loops import compiled_when_busy
 from semiring.files import InputError
 from semiring.forests.targets import Targets
 
@@ -48,7 +48,7 @@ def spell(targets: Targets, edges: np.ndarray, ends: np.ndarray) -> tuple[np.nda
     return _expand_templates(targets.ids[edges], bounds, targets.offsets, targets.symbols)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled_when_busy
 def _expand_templates(
     templates: np.ndarray, ends: np.ndarray, offsets: np.ndarray, symbols: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

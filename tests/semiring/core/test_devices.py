@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.special
+import scipy.stats
 from jax.experimental import serialize_executable
 
 import semiring as sr
@@ -72,7 +73,14 @@ def test_the_cpu_compiles_each_sweep_as_one_native_function():
     """Fails if XLA stops heeding the attribute. The graph is too large for XLA to add it itself."""
     graph, cpu = layered(50, 300), jax.devices("cpu")[0]
     program = jax.jit(sr.marginals).lower(*jax.device_put((graph, np.zeros(15_000)), cpu)).compile()
-    symbols = re.findall(
-        rb"sweep[\w.]*_computation_kernel", serialize_executable.serialize(program)[0]
-    )
+    symbols = re.findall(rb"jit_sweep_[.\d]*_kernel", serialize_executable.serialize(program)[0])
     assert len(set(symbols)) == 2
+
+
+@pytest.mark.parametrize("chance", [0.02, 0.7])
+def test_a_node_that_recurs_a_million_times_chooses_afresh_each_time(chance):
+    graph = sr.Hypergraph.from_edges([0, *range(11)], [[], [], *([v] * 4 for v in range(10))])
+    keys, scores = jax.random.split(jax.random.key(0), 200), np.log([chance, 1 - chance] + [1] * 10)
+    counts = np.asarray(jax.vmap(sr.sample_counts, (0, None, None))(keys, graph, scores))
+    assert (counts[:, :2].sum(axis=1) == 4**10).all()
+    assert scipy.stats.kstest(counts[:, 0], scipy.stats.binom(4**10, chance).cdf).pvalue > 1e-3

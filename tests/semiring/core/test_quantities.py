@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections import Counter
 
 import chex
 import jax
@@ -200,6 +201,24 @@ def test_maxima_match_enumeration(dtype):
         assert np.isneginf(through[index, size:]).all()
 
 
+def test_the_k_best_match_enumeration():
+    def ranked(graph, scores):
+        gradient = jax.grad(lambda x: sr.top_k_counts(graph, x, 7).score[1])(scores)
+        return sr.top_k_counts(graph, scores, 7), gradient
+
+    scores = stacked().pad([case.scores for case in CASES], fill=np.nan)
+    best, gradient = jax.device_get(jax.jit(jax.vmap(ranked))(stacked(), scores))
+    np.testing.assert_array_equal(gradient, best.counts[:, 1])
+    for score, found, case, counts in zip(*best, CASES, COUNTS, strict=True):
+        weights = totals(counts, case.scores)
+        assert_close(score, np.sort(np.append(weights, [-np.inf] * 7))[::-1][:7], "float32")
+        assert not found[score == -np.inf].any()
+        found = found[score > -np.inf, : len(case.scores)]
+        assert_close(totals(found, case.scores), score[: len(found)], "float32")
+        assert not Counter(map(tuple, found)) - Counter(map(tuple, counts))
+        np.testing.assert_array_equal(found[0], counts[np.argmax(weights > weights.max() - 1e-9)])
+
+
 def test_count_matches_enumeration():
     wanted = [len(derivations(*case[:3])) for case in CASES]
     assert [sr.count(graph) for graph in GRAPHS] == wanted == sr.count(sr.union(GRAPHS))
@@ -232,6 +251,8 @@ def test_a_union_gives_each_graphs_own_results():
         assert_close(result, np.array(wanted), "float32")
     best = [totals(COUNTS[i], CASES[i].scores).max() for i in range(6)]
     assert_close(sr.viterbi(graph, point[:, 0]).score, np.array(best), "float32")
+    two = [np.sort(totals(COUNTS[i], CASES[i].scores))[:-3:-1] for i in range(6)]
+    assert_close(sr.top_k_counts(graph, point[:, 0], 2).score, np.transpose(two), "float32")
 
 
 @pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
@@ -250,6 +271,7 @@ def test_everything_lowers_for_accelerators_with_precise_products():
         return (
             smooth,
             sr.viterbi(graph, scores),
+            sr.top_k_counts(graph, scores, 2),
             sr.max_marginals(graph, scores),
             sr.sample_counts(key, graph, scores),
             sr.outside(graph, semiring),

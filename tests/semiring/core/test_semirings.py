@@ -147,6 +147,36 @@ def test_inside_matches_enumeration_at_every_node(name):
             assert_same(betas[UNION.node_offsets[index] + node], wanted)
 
 
+class Matrices(sr.Semiring):
+    """Matrices, whose product does not commute."""
+
+    value: jax.Array
+
+    def zeros_like(self):
+        return Matrices(jnp.zeros_like(self.value))
+
+    def ones_like(self):
+        return Matrices(jnp.broadcast_to(jnp.eye(2), self.value.shape))
+
+    def __add__(self, other):
+        return Matrices(self.value + other.value)
+
+    def __mul__(self, other):
+        return Matrices(jnp.matmul(self.value, other.value, precision="highest"))
+
+
+def test_products_follow_the_order_of_the_tails():
+    """An edge of eleven tails is split into a tree, which must keep their order too."""
+    heads, tails = [0, 0, 1, 2, 2, 3], [[], [], [], [1, 0], [0, 1, 1], [2, 1, 0, *[1] * 6, 2, 0]]
+    graph = sr.Hypergraph.from_edges(heads, tails)
+    matrices = np.eye(2) + np.random.default_rng(0).normal(size=(6, 2, 2)) / 3
+    wanted = sum(np.linalg.multi_dot(matrices[list(d)]) for d in derivations(heads, tails, 3))
+    traced = jax.jit(lambda weights: sr.inside(graph, weights))(Matrices(matrices))
+    assert_same(traced.value[3], wanted)
+    assert_same(sr.inside(graph, Matrices(matrices)).value[3], wanted)
+    assert_same(sr.inside(graph, list(map(Matrices, matrices)))[3].value, wanted)
+
+
 def contexts(case, node):
     """The edges around each occurrence of `node` in the root's derivations."""
     found = set()

@@ -11,11 +11,12 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from experiments.support import cli, runtime, settings
+from experiments.support import cli, plugins, runtime, settings
 from lbow_jax.data.settings import DataConfig
 from lbow_jax.search.settings import SearchConfig
 
 FLAGS = flags.FlagValues()
+plugins.define_flag(FLAGS)
 flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)
 flags.DEFINE_enum("part", "test", ["test", "dev"], "Which held-out part to score.", FLAGS)
 flags.DEFINE_bool("json", False, "Print the object of metrics.json instead of a table.", FLAGS)
@@ -25,6 +26,7 @@ settings.define_flags(SearchConfig, FLAGS)
 
 def _evaluate() -> None:
     runtime.cache_compilations()
+    plugins.load(FLAGS)
     from lbow_jax.data.datasets import load_dataset
     from lbow_jax.evaluation.evaluator import Evaluator, format_metrics
     from lbow_jax.trained import Model

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from experiments.support import cli, runtime, settings
+from experiments.support import cli, plugins, runtime, settings
 from lbow_jax.data.limits import load_lines
 from lbow_jax.data.settings import DataConfig
 
 FLAGS = flags.FlagValues()
+plugins.define_flag(FLAGS)
 flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)
 flags.DEFINE_list("words", None, "The words, separated by commas.", FLAGS, required=True)
 flags.DEFINE_string("input", None, "File of sentences; - for standard input.", FLAGS)
@@ -23,6 +24,7 @@ settings.define_flags(DataConfig, FLAGS, dict.fromkeys(vars(DataConfig())))
 
 def _list_neighbours() -> None:
     runtime.cache_compilations()
+    plugins.load(FLAGS)
     from lbow_jax.data.datasets import load_dataset
     from lbow_jax.evaluation.bags import corpus_neighbours
     from lbow_jax.paraphrasing.results import listing

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from experiments.support import cli, runtime, settings, usage
+from experiments.support import cli, plugins, runtime, settings
 from lbow_jax.data.limits import MAX_LINE_LENGTH
 from lbow_jax.paraphrasing.table_column import Table, open_table
 from lbow_jax.search.settings import SearchConfig
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from lbow_jax.paraphrasing.results import Result
 
 FLAGS = flags.FlagValues()
+plugins.define_flag(FLAGS)
 flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)
 flags.DEFINE_string("input", "-", "File of sentences; - for standard input.", FLAGS)
 flags.DEFINE_string(
@@ -56,7 +57,7 @@ flags.DEFINE_bool(
 flags.DEFINE_bool("allow_copy", False, "Let a sentence be its own paraphrase.", FLAGS)
 flags.DEFINE_bool("explain", False, "Show each sentence's neighbours, bag and output.", FLAGS)
 flags.DEFINE_bool("json", False, "Print one JSON object for each line.", FLAGS)
-_TABLES = usage.heading("Tables")
+_TABLES = "Tables"
 flags.DEFINE_string(
     "column",
     None,
@@ -90,6 +91,7 @@ def _paraphrase() -> None:
 
 def _run(table: Table | None) -> None:
     runtime.cache_compilations()
+    plugins.load(FLAGS)
     from lbow_jax.paraphrasing.controls import Controls
     from lbow_jax.paraphrasing.paraphraser import READ_AHEAD, Paraphraser
 

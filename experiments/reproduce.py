@@ -16,7 +16,7 @@ from pathlib import Path
 from absl import flags
 
 from experiments.paper.rows import PUBLISHED, ROWS, parse_rows
-from experiments.support import cli, runtime, settings
+from experiments.support import cli, plugins, runtime, settings
 from lbow_jax.config import make_config
 from lbow_jax.training.settings import RiskConfig
 from semiring.files import write_atomically
@@ -24,6 +24,7 @@ from semiring.files import write_atomically
 UNFINISHED = 75  # EX_TEMPFAIL
 
 FLAGS = flags.FlagValues()
+plugins.define_flag(FLAGS)
 flags.DEFINE_list(
     "rows", "all", f"Any of all, {', '.join(ROWS)}. ROW:N gives that row N seeds.", FLAGS
 )
@@ -58,6 +59,7 @@ def _reproduce() -> None:
     seeds = parse_rows(FLAGS.rows, FLAGS.seeds)
     runtime.keep_freed_memory()
     runtime.cache_compilations()
+    plugins.load(FLAGS)
     from experiments.paper.runs import run_rows
     from experiments.paper.tables import format_tables
     from lbow_jax.data.datasets import load_dataset

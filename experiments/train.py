@@ -12,10 +12,11 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from experiments.support import cli, hosts, runtime, settings
+from experiments.support import cli, hosts, plugins, runtime, settings
 from lbow_jax.config import make_config
 
 FLAGS = flags.FlagValues()
+plugins.define_flag(FLAGS)
 flags.DEFINE_string("workdir", None, "Default: runs/DATASET-MODEL-PRESET.", FLAGS)
 settings.define_training_flags(FLAGS)
 hosts.define_flags(FLAGS)
@@ -33,6 +34,7 @@ def _train() -> None:
         from lbow_jax.trained import Model
         from lbow_jax.training.loop import train
 
+        plugins.load(FLAGS)
         preset, overrides = settings.training_choices(FLAGS)
         origin = Model.load(FLAGS.init_from).config if FLAGS.init_from else None
         preset = FLAGS.preset or (origin.preset if origin else preset)

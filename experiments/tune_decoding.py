@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from experiments.support import cli, runtime, settings
+from experiments.support import cli, plugins, runtime, settings
 from lbow_jax.data.settings import DataConfig
 from lbow_jax.search.settings import NOVELTIES, SearchConfig
 from semiring.files import write_atomically
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from lbow_jax.training.decoder_choice import Trial
 
 FLAGS = flags.FlagValues()
+plugins.define_flag(FLAGS)
 flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)
 flags.DEFINE_enum("metric", "ibleu", ["ibleu", "bleu4"], "What to maximise.", FLAGS)
 flags.DEFINE_multi_float(
@@ -37,6 +38,7 @@ settings.define_flags(SearchConfig, FLAGS, without=_TUNED)
 def _tune() -> None:
     runtime.keep_freed_memory()
     runtime.cache_compilations()
+    plugins.load(FLAGS)
     from tabulate import tabulate
 
     from lbow_jax.data.datasets import load_dataset

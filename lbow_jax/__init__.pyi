@@ -1,5 +1,8 @@
+from . import nn as nn
 from .config import Config as Config
 from .config import make_config as make_config
+from .data.batches import Batch as Batch
+from .nn.models import register_model as register_model
 from .paraphrasing.controls import Controls as Controls
 from .paraphrasing.paraphraser import Paraphraser as Paraphraser
 from .paraphrasing.results import Plan as Plan
@@ -9,3 +12,4 @@ from .settings import InputError as InputError
 from .trained import Model as Model
 from .training.loop import OutOfTimeError as OutOfTimeError
 from .training.loop import train as train
+from .training.step import Learner as Learner

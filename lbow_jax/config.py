@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from lbow_jax.data.settings import DATASETS, DataConfig
-from lbow_jax.nn.settings import ModelConfig, title
+from lbow_jax.nn.settings import ModelConfig
 from lbow_jax.settings import Settings
 from lbow_jax.training.settings import Objective, RiskConfig, RunConfig, TrainConfig
 from semiring.files import InputError
@@ -40,12 +40,8 @@ class Config:
         return {"preset": self.preset} | {name: getattr(self, name).to_dict() for name in SECTIONS}
 
     def __post_init__(self) -> None:
-        if self.train.objective is not Objective.RISK:
-            return
-        if not self.train.init_from:
+        if self.train.objective is Objective.RISK and not self.train.init_from:
             raise InputError("--objective=risk fine-tunes a model: name it with --init_from")
-        if self.model.architecture.needs_bag:
-            raise InputError(f"{title(self.model.model)} cannot be trained on risk")
 
 
 SECTIONS: dict[str, type[Settings]] = {
@@ -106,7 +102,6 @@ _FINE_TUNING_ON_RISK = {
     "max_steps": 600,
     "max_epochs": 0,
 }
-_PAPER_BLIND = {"dropout": 0.3, "learning_rate": 1e-3}
 
 
 def make_config(preset: str, overrides: Mapping[str, Any], origin: Config | None = None) -> Config:
@@ -117,15 +112,15 @@ def make_config(preset: str, overrides: Mapping[str, Any], origin: Config | None
     >>> make_config("paper", {"dataset": "quora", "dropout": 0.3}).model.bag_size
     11
     """
+    from lbow_jax.nn.models import build_network, own_settings  # --help need not wait for Flax.
+
     if preset not in PRESETS:
         raise InputError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
     dataset = DATASETS[DataConfig(dataset=overrides.get("dataset", DataConfig.dataset)).dataset]
     values = dataclasses.asdict(dataset)
     values["batch_size"] = values.pop("pairs_per_batch")
     values |= PRESETS[preset]
-    model = ModelConfig(overrides.get("model", ModelConfig.model))
-    if preset == "paper" and model.architecture.blind:
-        values |= _PAPER_BLIND
+    values |= own_settings(overrides.get("model", ModelConfig.model), preset)
     if origin is not None:
         same_data = overrides.get("dataset", origin.data.dataset) == origin.data.dataset
         values |= origin.data.to_dict() if same_data else {}
@@ -146,4 +141,9 @@ def make_config(preset: str, overrides: Mapping[str, Any], origin: Config | None
         raise InputError(f"unknown settings: {', '.join(values)}")
     if not (sections["run"].max_steps or sections["run"].max_epochs):
         raise InputError("training needs a limit: set max_steps or max_epochs above 0")
+    if (
+        build_network(sections["model"], 1).traits.needs_bag
+        and overrides.get("objective") == "risk"
+    ):
+        raise InputError("an upper bound cannot be trained on risk")
     return Config(preset, **sections)

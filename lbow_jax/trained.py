@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,16 +16,18 @@ from lbow_jax import weights
 from lbow_jax.config import Config
 from lbow_jax.data.bags import read_function_words
 from lbow_jax.data.tokenizer import Tokenizer
-from lbow_jax.data.vocabulary import SPECIALS, Vocabulary
+from lbow_jax.data.vocabulary import SPECIALS, UNKNOWN, Vocabulary
+from lbow_jax.migration import rename_weights
 from lbow_jax.nn.layers import Compute
-from lbow_jax.nn.network import Network, Params, parameter_shapes
+from lbow_jax.nn.models import build_network
+from lbow_jax.nn.seq2seq import Params, Seq2Seq, parameter_shapes
 from lbow_jax.search.settings import SearchConfig, Strategy
 from lbow_jax.settings import choose
 from semiring import storage
 from semiring.decoding.decoder import Decoder
 from semiring.files import InputError, PathLike, read_lines
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _log = logging.getLogger(__name__)
 _CONFIG, _VOCABULARY, _WEIGHTS = "config.json", "vocabulary.txt", "weights.safetensors"
 _DECODING = "decoding.json"
@@ -87,11 +88,16 @@ class Model:
     )
     decoding: Decoding = field(default_factory=Decoding)
 
-    @property
-    def network(self) -> Network:
+    @functools.cached_property
+    def network(self) -> Seq2Seq:
         """The Flax module that `params` belong to."""
         compute = Compute.for_platform(jax.default_backend(), "float32")
-        return Network(self.config.model, len(self.vocabulary), compute)
+        return build_network(self.config.model, len(self.vocabulary), compute)
+
+    @property
+    def title(self) -> str:
+        """Its name as people should see it."""
+        return self.config.model.model + " (upper bound)" * self.network.traits.needs_bag
 
     @property
     def most_words(self) -> int:
@@ -101,16 +107,25 @@ class Model:
     @functools.cached_property
     def fingerprint(self) -> str:
         """A SHA-256 of the weights."""
-        digest = hashlib.sha256()
-        for leaf in jax.tree.leaves(self.params):
-            digest.update(np.asarray(leaf).tobytes())
-        return digest.hexdigest()
+        return weights.fingerprint(weights.named_leaves(self.params))
 
     def encode(self, sources: Sequence[Sequence[str]]) -> np.ndarray:
         """The ids that the network reads for lists of tokens: (sources, `most_words`)."""
         copies = self.config.model.copy_from_source
         ids = self.vocabulary.encode_padded(sources, self.most_words, extended=copies)
         return self.vocabulary.localise(ids, ids) if copies else ids
+
+    def encode_targets(
+        self, sources: Sequence[Sequence[str]], targets: Sequence[Sequence[str]]
+    ) -> np.ndarray:
+        """The ids of each source's output."""
+        both = self.vocabulary.encode_padded([*sources, *targets], self.most_words, extended=True)
+        ids = self.vocabulary.localise(both[len(sources) :], both[: len(sources)])
+        return (
+            ids
+            if self.config.model.copy_from_source
+            else np.where(ids < len(self.vocabulary), ids, UNKNOWN)
+        )
 
     def search_config(self, given: Mapping[str, Any]) -> SearchConfig:
         """`given` over the tuned settings of its decoder, which by default is the best one."""
@@ -153,8 +168,9 @@ class Model:
             raise InputError(
                 f"{folder / _VOCABULARY} is not the vocabulary that {_WEIGHTS} was trained with"
             )
-        template = parameter_shapes(Network(config.model, len(vocabulary)))
-        params = jax.device_put(weights.fill_tree(template, arrays, folder / _WEIGHTS))
+        template = parameter_shapes(build_network(config.model, len(vocabulary)))
+        renamed = rename_weights(arrays, notes.format_version)
+        params = jax.device_put(weights.fill_tree(template, renamed, folder / _WEIGHTS))
         model = cls(
             config,
             stored.tokenizer,
@@ -163,7 +179,9 @@ class Model:
             notes.step,
             frozenset(stored.function_words),
         )
-        return dataclasses.replace(model, decoding=_read_decoding(folder / _DECODING, model))
+        return dataclasses.replace(
+            model, decoding=_read_decoding(folder / _DECODING, model, arrays)
+        )
 
     def _stored_decoding(self) -> _StoredDecoding:
         tuned = self.decoding
@@ -183,7 +201,7 @@ def _locate(folder: PathLike) -> Path:
     return folder
 
 
-def _read_decoding(path: Path, model: Model) -> Decoding:
+def _read_decoding(path: Path, model: Model, arrays: Mapping[str, np.ndarray]) -> Decoding:
     if not path.exists():
         return Decoding()
     stored = storage.read_json(path, _StoredDecoding, FORMAT_VERSION)
@@ -192,7 +210,8 @@ def _read_decoding(path: Path, model: Model) -> Decoding:
             Decoder.from_dict(rule)
         searches = {name: SearchConfig.from_dict(own) for name, own in stored.searches.items()}
         decoding = Decoding(choose(Strategy, stored.default, "default"), searches, stored.rules)
-    if (stored.step, stored.weights) != (model.step, model.fingerprint):
+    fits = stored.weights == model.fingerprint or stored.weights == weights.fingerprint(arrays)
+    if stored.step != model.step or not fits:
         _log.warning("%s was tuned for other weights and is not used: tune again", path)
         return Decoding()
     return decoding

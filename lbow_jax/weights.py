@@ -1,5 +1,6 @@
 """Pytrees of arrays in safetensors files, by the paths of their leaves."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,6 +20,14 @@ def named_leaves(tree: Any) -> dict[str, Any]:
         jax.tree_util.keystr(path, simple=True, separator="/"): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
+
+
+def fingerprint(arrays: Mapping[str, Any]) -> str:
+    """A SHA-256 of named arrays."""
+    digest = hashlib.sha256()
+    for name in sorted(arrays, key=lambda name: name.split("/")):
+        digest.update(np.asarray(arrays[name]).tobytes())
+    return digest.hexdigest()
 
 
 def tree_bytes(tree: Any, notes: object) -> bytes:

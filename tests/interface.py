@@ -8,7 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "docs/api.md"
-PACKAGES = ("lbow_jax", "semiring", "semiring.translation", "semiring.graphical")
+PACKAGES = ("lbow_jax", "lbow_jax.nn", "semiring", "semiring.translation", "semiring.graphical")
 INTRODUCTION = """\
 # API reference
 
@@ -44,7 +44,8 @@ def parameters(thing):
             listed.append("*")
         stars = {each.VAR_POSITIONAL: "*", each.VAR_KEYWORD: "**"}.get(each.kind, "")
         listed.append(stars + each.name + "=" * (each.default is not each.empty))
-    return [name for name in listed if name != "self"]
+    hidden = ["self", *(["parent=", "name="] if "parent=" in listed else [])]  # Flax adds these.
+    return [name for name in listed if name not in hidden]
 
 
 def written(name, thing):
@@ -81,7 +82,7 @@ def reference():
 
 def describe(thing):
     if not callable(thing):
-        return "A constant."
+        return summary(thing) if inspect.ismodule(thing) else "A constant."
     if not inspect.isclass(thing):
         return summary(thing)
     listed = [f"`.{written(name, own)}`" for name, own in members(thing).items() if own]

@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = {
     "semiring": "files storage workers bleu core structures forests training decoding graphical "
     "formats translation __init__",
-    "lbow_jax": "settings data config weights nn trained search paraphrasing evaluation "
+    "lbow_jax": "settings data nn config weights migration trained search paraphrasing evaluation "
     "training __init__",
     "experiments": "support paper",
 }

@@ -12,13 +12,14 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from experiments.support import cli, runtime, settings
+from experiments.support import cli, plugins, runtime, settings
 from lbow_jax.data.settings import DataConfig
 from lbow_jax.search.settings import SearchConfig
 
 _TABLES = ("decoders", "bags", "names")
 
 FLAGS = flags.FlagValues()
+plugins.define_flag(FLAGS)
 flags.DEFINE_string("model_dir", None, "A model trained on likelihood.", FLAGS, required=True)
 flags.DEFINE_string("risk_dir", None, "That model, fine-tuned on risk.", FLAGS)
 flags.DEFINE_string("plain_dir", None, "names: its twin without --copy_from_source.", FLAGS)
@@ -31,6 +32,7 @@ settings.define_flags(DataConfig, FLAGS, dict.fromkeys(vars(DataConfig())))
 def _study() -> None:
     runtime.keep_freed_memory()
     runtime.cache_compilations()
+    plugins.load(FLAGS)
     from benchmarks.studies.systems import Bench, System
     from lbow_jax.data.datasets import load_dataset
     from lbow_jax.trained import Model

@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from absl import flags
 
-from experiments.support import cli, runtime, settings
+from experiments.support import cli, plugins, runtime, settings
 from lbow_jax.data.settings import DataConfig
 
 if TYPE_CHECKING:
     from lbow_jax.trained import Model
 
 FLAGS = flags.FlagValues()
+plugins.define_flag(FLAGS)
 flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)
 flags.DEFINE_integer("sentences", 1000, "How many test sentences.", 1, flag_values=FLAGS)
 settings.define_flags(DataConfig, FLAGS, dict.fromkeys(vars(DataConfig())))
@@ -60,6 +61,7 @@ def _has(text: str, phrase: str) -> bool:
 
 def _study() -> None:
     runtime.cache_compilations()
+    plugins.load(FLAGS)
     from tabulate import tabulate
 
     from lbow_jax import Controls, Paraphraser
@@ -72,7 +74,7 @@ def _study() -> None:
     possible = (_task(model, g, own.paraphrases) for g, own in zip(groups, plain, strict=True))
     tasks = list(itertools.islice(filter(None, possible), FLAGS.sentences))
     methods = {"nothing": [Controls()] * len(tasks)}
-    if model.config.model.architecture.plans:
+    if model.network.traits.plans:
         methods["bag"] = [
             Controls([*(f"+{word}" for word in (t.word, *t.phrase.split())), f"-{t.forbidden}"])
             for t in tasks

@@ -57,9 +57,10 @@ class TorchNetwork(nn.Module):
     def __init__(self, config: ModelConfig, params: Mapping[str, Any]) -> None:
         super().__init__()
         self.config, width, decoder = config, config.width, params["decoder"]
-        self.embedding = nn.Embedding.from_pretrained(torch.tensor(params["embedding"]), False)
+        words = decoder["words"]
+        self.embedding = nn.Embedding.from_pretrained(torch.tensor(words["embedding"]), False)
         self.encoder = nn.ModuleList(
-            _lstm(nn.LSTM(width, width), params[f"encoder_{i}"], "_l0")
+            _lstm(nn.LSTM(width, width), params["encoder"][f"layers_{i}"], "_l0")
             for i in range(config.layers)
         )
         self.decoder = nn.ModuleList(
@@ -67,13 +68,13 @@ class TorchNetwork(nn.Module):
         )
         self.heads = nn.ModuleList(
             nn.Sequential(_affine(head["hidden"]), _WordLayer(head, self.embedding))
-            for head in params["planner"].values()
+            for head in params["latent"]["planner"].values()
         )
         self.query, self.bag_value, self.source_value = (
-            _affine(params[name]) for name in ("query", "bag_value", "source_value")
+            _affine(decoder[name]) for name in ("query", "bag_value", "source_value")
         )
-        narrow = _affine(decoder["narrow"]) if config.output_width else nn.Identity()
-        self.output = nn.Sequential(narrow, _WordLayer(decoder, self.embedding))
+        narrow = _affine(words["narrow"]) if config.output_width else nn.Identity()
+        self.output = nn.Sequential(narrow, _WordLayer(words, self.embedding))
 
     def forward(self, source: Tensor, targets: Tensor, target_bag: Tensor) -> tuple[Tensor, Tensor]:
         """The word loss and the bag loss."""
@@ -143,7 +144,7 @@ class TorchNetwork(nn.Module):
 
 
 class TorchTrainer:
-    """The same update as `lbow_jax.training.step.train_step`."""
+    """The same update as `lbow_jax.training.step.Learner.step`."""
 
     def __init__(self, config: Config, params: Mapping[str, Any], device: str) -> None:
         self.config, self.device, self.steps = config.train, device, 0

@@ -29,31 +29,33 @@ def start_jax(config: Config, words: int, cache: str) -> tuple[str, str]:
     runtime.keep_freed_memory()
     import jax
 
-    from lbow_jax.training.step import jitted_init_state, jitted_train_step
+    from lbow_jax.training.step import jitted_init_state, jitted_step
 
     jax.config.update("jax_compilation_cache_dir", cache)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     # PyTorch has to share the accelerator.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    device, network = jax.devices()[0], _network(config, words)
-    state = jitted_init_state(network, config.train)
+    device, learner = jax.devices()[0], _learner(config, words)
+    state = jitted_init_state(learner)
 
     def step(batch: Batch) -> jax.Array:
         nonlocal state
-        state, losses = jitted_train_step(network, config.train, state, batch)
-        return losses.words
+        state, losses = jitted_step(learner, state, batch)
+        return losses["words"]
 
     _side = _Side(step, lambda: (device.memory_stats() or {}).get("peak_bytes_in_use"))
     return device.platform, device.device_kind
 
 
-def _network(config: Config, words: int) -> Any:
+def _learner(config: Config, words: int) -> Any:
     import jax
 
     from lbow_jax.nn.layers import Compute
-    from lbow_jax.nn.network import Network
+    from lbow_jax.nn.models import build_network
+    from lbow_jax.training.step import Learner
 
-    return Network(config.model, words, Compute.for_platform(jax.default_backend()))
+    compute = Compute.for_platform(jax.default_backend())
+    return Learner(build_network(config.model, words, compute), config.train)
 
 
 def initial_jax_losses(config: Config, words: int, batch: Batch) -> tuple[Any, list[float]]:
@@ -62,11 +64,11 @@ def initial_jax_losses(config: Config, words: int, batch: Batch) -> tuple[Any, l
 
     from lbow_jax.training.step import jitted_init_state
 
-    network = _network(config, words)
-    params = jitted_init_state(network, config.train).params
-    apply = jax.jit(network.apply, static_argnames="dropout")
-    losses = apply({"params": params}, batch, jax.random.key(0), dropout=False)
-    return jax.device_get(params), [float(losses.words), float(losses.bag)]
+    learner = _learner(config, words)
+    params = jitted_init_state(learner).params
+    apply = jax.jit(learner.network.apply, static_argnames="dropout")
+    losses = apply({"params": params}, batch, jax.random.key(0), dropout=False).terms
+    return jax.device_get(params), [float(losses["words"]), float(losses["bag"])]
 
 
 def start_torch(

@@ -9,14 +9,16 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from experiments.support import cli, runtime
+from experiments.support import cli, plugins, runtime
 
 FLAGS = flags.FlagValues()
+plugins.define_flag(FLAGS)
 flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)
 
 
 def _show() -> None:
     runtime.cache_compilations()
+    plugins.load(FLAGS)
     from lbow_jax.data.datasets import load_dataset
     from lbow_jax.paraphrasing.paraphraser import Paraphraser
 

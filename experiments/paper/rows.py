@@ -18,6 +18,7 @@ ROWS: dict[str, dict[str, Any]] = {
     "lbow_gumbel": {"model": "lbow_gumbel"},
     "lbow_bag_embedding": {"model": "lbow_topk", "bag_embedding": True},
     "lbow_copy": {"model": "lbow_topk", "copy_from_bag": True},
+    "lbow_transformer": {"model": "lbow_transformer"},
     "cheating_bow": {"model": "cheating_bow"},
 }
 

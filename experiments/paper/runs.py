@@ -14,7 +14,8 @@ from experiments.paper.rows import COPY, LATENT, ROWS, WIDENED
 from experiments.paper.tables import Run, copy_run
 from lbow_jax.config import Config, make_config
 from lbow_jax.evaluation.evaluator import Evaluator
-from lbow_jax.nn.network import Network, count_parameters
+from lbow_jax.nn.models import build_network
+from lbow_jax.nn.seq2seq import count_parameters
 from lbow_jax.nn.settings import ModelConfig
 from lbow_jax.training.loop import OutOfTimeError, build_vocabulary, train
 from lbow_jax.training.outcome import read_metrics, read_outputs
@@ -76,7 +77,7 @@ def matching_width(config: Config, target: Config, evaluator: Evaluator) -> int:
     words = len(build_vocabulary(evaluator.dataset, target))
 
     def size(model: ModelConfig) -> int:
-        return count_parameters(Network(model, words))
+        return count_parameters(build_network(model, words))
 
     widths = range(config.model.width, 64 * config.model.width)
     place = bisect.bisect_left(

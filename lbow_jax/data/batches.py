@@ -23,7 +23,7 @@ class Batch(NamedTuple):
     source: Any  # (sources, max_length - 1)
     targets: Any  # (sources, targets_per_source, max_length - 1); a row of padding is no target
     bag: Any  # (sources, target_bag_size)
-    own_bags: Any = None  # (sources, targets_per_source, bag_size), for blind decoders
+    own_bags: Any  # (sources, targets_per_source, bag_size): each target's own content words
 
 
 class Batches:
@@ -54,9 +54,7 @@ class Batches:
         self._targets = min(config.targets_per_source, sizes.max() - 1)
         is_content = content_mask(vocabulary, function_words)
         self._bags = target_bags(self._sentences, sizes, is_content, config.target_bag_size)
-        self._own_bags = None
-        if model.architecture.blind:
-            self._own_bags = own_bags(self._sentences, is_content, model.bag_size)
+        self._own_bags = own_bags(self._sentences, is_content, model.bag_size)
         self._order = functools.lru_cache(maxsize=2)(self._shuffle)
 
     @property
@@ -105,7 +103,7 @@ class Batches:
             source,
             targets,
             take(self._bags, sources, present),
-            None if self._own_bags is None else take(self._own_bags, chosen, real),
+            take(self._own_bags, chosen, real),
         )
 
     @functools.cached_property

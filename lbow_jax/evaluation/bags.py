@@ -10,8 +10,7 @@ import numpy as np
 from lbow_jax.data.bags import content_mask, own_bags, target_bags
 from lbow_jax.data.vocabulary import PAD, SPECIALS
 from lbow_jax.evaluation.scores import Scores
-from lbow_jax.nn.network import Network, Params
-from lbow_jax.nn.settings import title
+from lbow_jax.nn.seq2seq import Params, Seq2Seq
 from lbow_jax.search.generate import BATCH_SIZE, Generated, Scored, Tokens
 from lbow_jax.trained import Model
 from semiring.files import InputError
@@ -55,7 +54,7 @@ def bag_scores(
         "from_bag": _percent(sum(in_bag for in_bag, _ in used), len(used)),
         "content_from_bag": _percent(sum(map(all, used)), sum(kept for _, kept in used)),
     }
-    if not model.config.model.architecture.plans:
+    if not model.network.traits.plans:
         return scores
     sizes = np.array([len(group) for group in groups])
     ids = model.vocabulary.encode_padded([s for group in groups for s in group], model.most_words)
@@ -79,8 +78,8 @@ def corpus_neighbours(
     A neighbour's score is its mean probability over all the heads at all the occurrences.
     """
     config = model.config.model
-    if not config.architecture.plans:
-        raise InputError(f"{title(config.model)} has no planner, and so no neighbours")
+    if not model.network.traits.plans:
+        raise InputError(f"{model.title} has no planner, and so no neighbours")
     if word.lower() in SPECIALS or word.lower() not in model.vocabulary:
         raise InputError(f"{word!r} is not in the model's vocabulary")
     ids = model.vocabulary.encode_padded(list(sentences), model.most_words)
@@ -99,8 +98,8 @@ def corpus_neighbours(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _summed_votes(network: Network, params: Params, source: Any, voters: Any) -> jax.Array:
-    return network.bind({"params": params}).votes_from(source, voters).sum(axis=0)
+def _summed_votes(network: Seq2Seq, params: Params, source: Any, voters: Any) -> jax.Array:
+    return network.bind({"params": params}).votes(source, voters).totals.sum(axis=0)
 
 
 def _is_content(model: Model) -> list[bool]:

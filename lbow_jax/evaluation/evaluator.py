@@ -11,8 +11,7 @@ from lbow_jax.data.groups import Group
 from lbow_jax.evaluation import bags, clean
 from lbow_jax.evaluation.paper import PaperProtocol
 from lbow_jax.evaluation.scores import TITLES, Scores
-from lbow_jax.nn.network import count_parameters
-from lbow_jax.nn.settings import title
+from lbow_jax.nn.seq2seq import count_parameters
 from lbow_jax.search.decoders import decode
 from lbow_jax.search.generate import BATCH_SIZE, Generated, Request, Tokens
 from lbow_jax.search.settings import SearchConfig
@@ -41,11 +40,11 @@ class Evaluator:
         self.paper = PaperProtocol.from_training(sentences, dataset.max_length)
         self._copy_scores: dict[str, dict[str, Scores]] = {}
 
-    def development_bleu(self, model: Model) -> Scores:
-        """The paper protocol's BLEU scores for greedy search, which are quick to take."""
+    def development_bleu(self, model: Model) -> tuple[Scores, list[list[str]]]:
+        """Greedy search's BLEU scores under the paper's protocol, and its outputs."""
         groups = self.tokens("dev")
-        generated = generate_for(model, groups, UNAIDED)
-        return self.paper.score([own.outputs[0] for own in generated], groups, rouge=False)
+        outputs = [own.outputs[0] for own in generate_for(model, groups, UNAIDED)]
+        return self.paper.score(outputs, groups, rouge=False), outputs
 
     def evaluate(
         self, model: Model, search: SearchConfig, part: str = "test"
@@ -59,15 +58,15 @@ class Evaluator:
                 bar.update(len(generated) - bar.n)
         outputs = [own.outputs[0] for own in generated]
         clean_scores, signature = clean.score(list(map(clean.written, outputs)), self._texts(part))
-        config = model.config.model
+        traits = model.network.traits
         metrics = {
             "clean": clean_scores,
             "paper": self.paper.score(outputs, groups),
             **self.copy_scores(part),
             "signatures": {"clean": signature, "paper": self.paper.signature},
             "model": {
-                "name": config.model,
-                "upper_bound": config.architecture.needs_bag,
+                "name": model.config.model.model,
+                "upper_bound": traits.needs_bag,
                 "step": model.step,
                 "parameters": count_parameters(model.network),
             },
@@ -75,7 +74,7 @@ class Evaluator:
             "search": search.to_dict(),
         }
         metrics["unknown_words"] = unknown_word_scores(model, groups, outputs)
-        if config.architecture.plans or config.architecture.needs_bag:
+        if traits.plans or traits.needs_bag:
             metrics["bag"] = bags.bag_scores(model, groups, generated)
         return metrics, outputs
 
@@ -104,7 +103,7 @@ def generate_for(
     model: Model, groups: Sequence[Sequence[Tokens]], search: SearchConfig
 ) -> list[Generated]:
     """The model's own output for the source of each group."""
-    cheats = model.config.model.architecture.needs_bag
+    cheats = model.network.traits.needs_bag
     given = bags.reference_bags(model, groups) if cheats else [None] * len(groups)
     requests = [Request(group[0], bag=bag) for group, bag in zip(groups, given, strict=True)]
     return decode(model, requests, search, width=search.width)
@@ -132,7 +131,7 @@ def format_metrics(metrics: dict[str, Any]) -> str:
     return "\n".join(
         [
             "{} at step {step}, {decoder} search, {sentences:,} {part} sentences".format(
-                title(metrics["model"]["name"]),
+                metrics["model"]["name"] + " (upper bound)" * metrics["model"]["upper_bound"],
                 **metrics["model"] | metrics["search"] | metrics["data"],
             ),
             tabulate(rows, ["protocol", "output", *TITLES.values()], floatfmt=".2f"),

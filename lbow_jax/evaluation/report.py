@@ -13,7 +13,6 @@ from lbow_jax.data.groups import Group
 from lbow_jax.evaluation import bags
 from lbow_jax.evaluation.evaluator import ROWS, generate_for
 from lbow_jax.evaluation.scores import TITLES
-from lbow_jax.nn.settings import title
 from lbow_jax.paraphrasing.results import Plan, shown
 from lbow_jax.search import generate
 from lbow_jax.search.settings import SearchConfig
@@ -22,8 +21,12 @@ from lbow_jax.trained import Model
 Curve = Sequence[Mapping[str, float]]
 
 _EXAMPLES = 10
-_LOSSES = {"words": "words, nats a token", "bag": "bag"}
-_MODES = {"modes": "discovered", "target_modes": "in the target"}
+_CURVES = {
+    "Training loss": {"words": "words, nats a token", "bag": "bag"},
+    "Risk": {"risk": "risk", "entropy": "entropy, nats a lattice"},
+    "Modes per training sentence": {"modes": "discovered", "target_modes": "in the target"},
+    "KL divergence": {"divergence": "nats a sentence"},
+}
 _DEVELOPMENT = {name: TITLES[name] for name in ("bleu4", "self_bleu", "ibleu")}
 
 
@@ -35,15 +38,13 @@ def render_report(
     test: Sequence[Group],
 ) -> str:
     """`curves` are the training losses and `history` the development scores, both by step."""
-    parts = model.config.model.architecture
-    losses = {name: label for name, label in _LOSSES.items() if name == "words" or parts.plans}
-    plots = {"Training loss": (curves, losses), "Development scores": (history, _DEVELOPMENT)}
-    if model.config.train.objective == "risk":
-        plots["Training loss"] = curves, {"risk": "risk", "entropy": "entropy, nats a lattice"}
-    elif parts.plans:
-        plots["Modes per training sentence"] = curves, _MODES
-    elif parts.gaussian:
-        plots["KL divergence"] = curves, {"divergence": "nats a sentence"}
+    traits, logged = model.network.traits, curves[-1] if curves else {}
+    plots = {
+        heading: (curves, shown_lines)
+        for heading, lines in _CURVES.items()
+        if (shown_lines := {name: label for name, label in lines.items() if logged.get(name)})
+    }
+    plots["Development scores"] = history, _DEVELOPMENT
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("lbow_jax.evaluation", ""),
         autoescape=True,
@@ -54,8 +55,8 @@ def render_report(
     if model.config.train.objective != "risk":
         del config["risk"]
     return environment.get_template("report.html").render(
-        name=title(model.config.model.model),
-        needs_bag=parts.needs_bag,
+        name=model.title,
+        needs_bag=traits.needs_bag,
         preset=config.pop("preset"),
         config=config,
         metrics=metrics,
@@ -87,7 +88,7 @@ def _examples(model: Model, groups: Sequence[Group]) -> list[dict[str, Any]]:
     tokens = [list(map(model.tokenizer.split, group)) for group in groups]
     sources, results = [group[0] for group in tokens], generate_for(model, tokens, SearchConfig())
     neighbours: list[Any] = [None] * len(sources)
-    if model.config.model.architecture.plans:
+    if model.network.traits.plans:
         plans = zip(sources, generate.plan(model, sources, SearchConfig.seed), strict=True)
         neighbours = [Plan.of(source, *plan).neighbours for source, plan in plans]
     return [

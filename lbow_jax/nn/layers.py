@@ -1,4 +1,4 @@
-"""Affine maps, residual LSTM stacks and attention."""
+"""What the parts are built from: matrix products, affine maps, dropout and attention."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,8 +8,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
-
-from lbow_jax.nn.settings import ModelConfig
 
 
 @dataclass(frozen=True)
@@ -28,12 +26,18 @@ class Compute:
     def for_platform(cls, platform: str, precision: str = "auto") -> "Compute":
         """A CPU wants chunks that fit its cache; an accelerator wants few and large ones."""
         if platform == "cpu":
-            return cls("float32" if precision == "auto" else precision)
-        return cls("bfloat16" if precision == "auto" else precision, chunk_elements=2**27)
+            return cls("float32" if precision == "auto" else str(precision))
+        return cls("bfloat16" if precision == "auto" else str(precision), chunk_elements=2**27)
 
     def einsum(self, equation: str, left: Array, right: Array) -> Array:
         left, right = left.astype(self.dtype), right.astype(self.dtype)
         return jnp.einsum(equation, left, right, preferred_element_type=jnp.float32)
+
+    def matmul(self, x: Array, kernel: Array) -> Array:
+        """On the last axis, as one product of matrices."""
+        return self.einsum("ni,io->no", x.reshape(-1, len(kernel)), kernel).reshape(
+            *x.shape[:-1], -1
+        )
 
 
 class Affine(nn.Module):
@@ -42,88 +46,63 @@ class Affine(nn.Module):
     inputs: int
     outputs: int
     init_scale: float
-    compute: Compute
 
     def setup(self) -> None:
         normal = nn.initializers.normal(self.init_scale)
         self.kernel = self.param("kernel", normal, (self.inputs, self.outputs))
         self.bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
 
-    def __call__(self, x: Array) -> Array:
-        rows = self.compute.einsum("ni,io->no", x.reshape(-1, self.inputs), self.kernel)
-        return (rows + self.bias[None]).reshape(*x.shape[:-1], self.outputs)
+    def __call__(self, x: Array, compute: Compute) -> Array:
+        return compute.matmul(x, self.kernel) + self.bias.reshape(*[1] * (x.ndim - 1), -1)
 
 
-def word_weights(
-    module: nn.Module, embedding: Array, width: int, config: ModelConfig
-) -> tuple[Array, Array]:
-    """Gives `module` the kernel (vocabulary, width) and the bias of a layer that scores words."""
-    bias = jnp.asarray(module.param("word_bias", nn.initializers.zeros, (len(embedding),)))
-    if config.tie_embeddings:
-        return embedding[:, :width], bias
-    normal = nn.initializers.normal(config.init_scale)
-    return jnp.asarray(module.param("word_kernel", normal, (len(embedding), width))), bias
+def over_time(step: Callable[..., Any], axis: int = 0) -> Callable[..., Any]:
+    """Scans `step(module, carry, x)` over an axis, with the same weights throughout."""
+    return nn.scan(
+        step, variable_broadcast="params", split_rngs={"params": False}, in_axes=axis, out_axes=axis
+    )
 
 
-class LSTMState(NamedTuple):
-    cell: Array
-    hidden: Array
+class Rows(NamedTuple):
+    """The sources of a batch that one device holds."""
+
+    total: int
+    own: int
+    first: Any = 0
+
+    def take(self, whole: Array, axis: int) -> Array:
+        """This device's part of what was drawn for the whole batch."""
+        if self.own == self.total:
+            return whole
+        each = whole.shape[axis] // self.total
+        room = [(0, self.own * each * (i == axis)) for i in range(whole.ndim)]
+        padded = jnp.pad(whole, room)
+        return jax.lax.dynamic_slice_in_dim(padded, self.first * each, self.own * each, axis)
 
 
-class LSTMLayer(nn.Module):
-    """An LSTM without peepholes, with 1 added to the forget gate. Gate order: i f g o."""
-
-    width: int
-    init_scale: float
-    compute: Compute
-
-    def setup(self) -> None:
-        self.input = Affine(self.width, 4 * self.width, self.init_scale, self.compute)
-        normal = nn.initializers.normal(self.init_scale)
-        self.recurrent = self.param("recurrent", normal, (self.width, 4 * self.width))
-
-    def __call__(self, state: LSTMState, x: Array) -> LSTMState:
-        return self.advance(state, self.input(x))
-
-    def advance(self, state: LSTMState, projected_input: Array) -> LSTMState:
-        hidden = state.hidden.reshape(-1, self.width)
-        recurrent = self.compute.einsum("ni,io->no", hidden, self.recurrent)
-        gates = projected_input + recurrent.reshape(projected_input.shape)
-        write, forget, candidate, read = jnp.split(gates, 4, axis=-1)
-        cell = nn.sigmoid(forget + 1) * state.cell + nn.sigmoid(write) * jnp.tanh(candidate)
-        return LSTMState(cell, nn.sigmoid(read) * jnp.tanh(cell))
-
-    def read(self, x: Array, lengths: Array) -> tuple[Array, LSTMState]:
-        """Hidden states for `x` of shape (time, batch, width), and each row's last state."""
-
-        def step(layer: LSTMLayer, state: LSTMState, gates: Array) -> tuple[LSTMState, LSTMState]:
-            state = layer.advance(state, gates)
-            return state, state
-
-        zeros = jnp.zeros(x.shape[1:])
-        _, states = over_time(step)(self, LSTMState(zeros, zeros), self.input(x))
-        last = (lengths - 1, jnp.arange(len(lengths)))
-        return states.hidden, LSTMState(states.cell[last], states.hidden[last])
+_ALONE = Rows(1, 1)
 
 
-def over_time(step: Callable[..., Any]) -> Callable[..., Any]:
-    """Scans `step(module, carry, x)` over the leading axis, with the same weights throughout."""
-    return nn.scan(step, variable_broadcast="params", split_rngs={"params": False})
+@dataclass
+class Dropout:
+    """Drops the same units on any number of devices. Without a key it drops nothing."""
 
+    key: Array | None = None
+    rows: Rows = _ALONE
+    _calls: int = 0
 
-def dropout_scales(key: Array, rate: float, shape: tuple[int, ...]) -> Array:
-    """Factors that apply dropout, drawn ahead of a scan."""
-    if rate == 0:
-        return jnp.ones(shape)
-    return jax.random.bernoulli(key, 1 - rate, shape) / (1 - rate)
+    def __call__(self, x: Array, rate: float) -> Array:
+        """`x` has the sources on its first axis."""
+        return x if self.key is None else x * self.scales(x.shape, rate)
 
-
-class Memory(NamedTuple):
-    """What attention reads. An offset is added to a slot's score, and is -inf on padding."""
-
-    keys: Array  # (batch, slots, width)
-    values: Array  # (batch, slots, width)
-    offsets: Array  # (batch, slots)
+    def scales(self, shape: tuple[int, ...], rate: float, axis: int = 0) -> Array:
+        """Factors to multiply by, which can be drawn ahead of a scan. `axis` has the sources."""
+        if self.key is None or rate == 0:
+            return jnp.ones(shape)
+        key = jax.random.fold_in(self.key, self._calls) if self._calls else self.key
+        self._calls += 1
+        whole = (*shape[:axis], shape[axis] // self.rows.own * self.rows.total, *shape[axis + 1 :])
+        return self.rows.take(jax.random.bernoulli(key, 1 - rate, whole), axis) / (1 - rate)
 
 
 def padding_offsets(real: Array) -> Array:
@@ -135,8 +114,3 @@ def attention_weights(query: Array, keys: Array, offsets: Array, compute: Comput
     """Scaled dot-product weights (batch, queries, slots) for queries (batch, queries, width)."""
     scores = compute.einsum("bqd,bsd->bqs", query, keys) + offsets[:, None]
     return nn.softmax(scores * query.shape[-1] ** -0.5)
-
-
-def attend(query: Array, memory: Memory, compute: Compute) -> Array:
-    weights = attention_weights(query, memory.keys, memory.offsets, compute)
-    return compute.einsum("bqs,bsd->bqd", weights, memory.values)

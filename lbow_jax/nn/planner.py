@@ -1,6 +1,5 @@
 """Neighbour distributions for each source word, their mixture, and the choice of a bag."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -9,18 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from lbow_jax.nn import softmax
-from lbow_jax.nn.layers import Affine, Compute, word_weights
+from lbow_jax.nn.layers import Affine, Compute
 from lbow_jax.nn.settings import ModelConfig
-
-
-class Bag(NamedTuple):
-    """Planned words. A word's votes are its probability summed over positions and heads.
-
-    A slot without votes is empty.
-    """
-
-    words: Array  # (batch, bag_size)
-    votes: Array  # (batch, bag_size)
+from lbow_jax.nn.words import word_weights
 
 
 def choose_words(
@@ -37,68 +27,66 @@ def choose_words(
     return jax.lax.top_k(votes, size)[1]
 
 
-class NeighbourHead(nn.Module):
-    """Two affine maps and a softmax over the vocabulary, at each source position."""
+class _Head(NamedTuple):
+    """A softmax over the vocabulary at each source position."""
 
-    config: ModelConfig
-    embedding: Array
-    compute: Compute
+    hidden: Array
+    kernel: Array
+    bias: Array
 
-    def setup(self) -> None:
-        config = self.config
-        self.hidden = Affine(config.width, config.neighbour_width, config.init_scale, self.compute)
-        self.kernel, self.bias = word_weights(self, self.embedding, config.neighbour_width, config)
 
-    def pool(self, hidden: Array, real: Array) -> tuple[Array, Array]:
-        return softmax.normalise_and_pool(hidden, self.kernel, self.bias, real, self.compute)
+class Votes:
+    """A word's votes are its probability summed over the real positions and the heads.
 
-    def votes_for(self, words: Array, hidden: Array, normalisers: Array, real: Array) -> Array:
+    `totals` (batch, vocabulary) carries no gradient, which keeps the backward pass narrow.
+    """
+
+    def __init__(self, heads: list[_Head], real: Array, compute: Compute) -> None:
+        self._heads, self._real, self._compute = heads, real, compute
+        pools = [softmax.normalise_and_pool(*head, real, compute) for head in heads]
+        self._normalisers = [normalisers for normalisers, _ in pools]
+        self.totals = jnp.asarray(sum(pooled for _, pooled in pools))
+
+    def of(self, words: Array) -> Array:
         """The votes of a few words (batch, words), differentiably."""
-        scores = self.compute.einsum("bld,bwd->blw", hidden, self.kernel[words])
-        log_probabilities = scores + self.bias[words][:, None] - normalisers[..., None]
-        return jnp.exp(jnp.where(real[..., None], log_probabilities, -jnp.inf)).sum(axis=1)
+        votes = jnp.zeros(words.shape)
+        for (hidden, kernel, bias), normalisers in zip(self._heads, self._normalisers, strict=True):
+            scores = self._compute.einsum("bld,bwd->blw", hidden, kernel[words])
+            scores += bias[words][:, None] - normalisers[..., None]
+            votes += jnp.exp(jnp.where(self._real[..., None], scores, -jnp.inf)).sum(axis=1)
+        return votes
 
-    def likeliest(self, encoded: Array) -> tuple[Array, Array]:
-        """The top word at each position, and its probability."""
-        kernel, bias = self.kernel, self.bias
+    def neighbours(self) -> tuple[Array, Array]:
+        """Each head's top word and its probability, both of shape (batch, length, heads)."""
 
-        def of_sentence(hidden: Array) -> tuple[Array, Array]:
-            probabilities = nn.softmax(softmax.logits(hidden, kernel, bias, self.compute))
-            return probabilities.argmax(axis=1), probabilities.max(axis=1)
+        def likeliest(head: _Head) -> tuple[Array, Array]:
+            def of_sentence(hidden: Array) -> tuple[Array, Array]:
+                shares = nn.softmax(softmax.logits(hidden, head.kernel, head.bias, self._compute))
+                return shares.argmax(axis=1), shares.max(axis=1)
 
-        return jax.lax.map(of_sentence, self.hidden(encoded))
+            return jax.lax.map(of_sentence, head.hidden)
+
+        words, probabilities = zip(*map(likeliest, self._heads), strict=True)
+        return jnp.stack(words, axis=-1), jnp.stack(probabilities, axis=-1)
+
+
+class _NeighbourHead(nn.Module):
+    config: ModelConfig
+
+    @nn.compact
+    def __call__(self, encoded: Array, embedding: Array, compute: Compute) -> _Head:
+        config, width = self.config, self.config.neighbour_width
+        hidden = Affine(config.width, width, config.init_scale, name="hidden")(encoded, compute)
+        return _Head(hidden, *word_weights(self, embedding, width, config))
 
 
 class Planner(nn.Module):
     """A mixture of softmaxes: every head votes at every source position, the start included."""
 
     config: ModelConfig
-    embedding: Array
-    compute: Compute
 
     def setup(self) -> None:
-        self.heads = [
-            NeighbourHead(self.config, self.embedding, self.compute)
-            for _ in range(self.config.neighbours)
-        ]
+        self.heads = [_NeighbourHead(self.config) for _ in range(self.config.neighbours)]
 
-    def __call__(self, encoded: Array, real: Array) -> tuple[Array, Callable[[Array], Array]]:
-        """All words' votes (batch, vocabulary), and a function for those of a few (batch, words).
-
-        Only the latter carry a gradient, which keeps the backward pass narrow.
-        """
-        hidden = [head.hidden(encoded) for head in self.heads]
-        pools = [head.pool(x, real) for head, x in zip(self.heads, hidden, strict=True)]
-
-        def votes_for(words: Array) -> Array:
-            votes = jnp.zeros(words.shape)
-            for head, x, (normalisers, _) in zip(self.heads, hidden, pools, strict=True):
-                votes += head.votes_for(words, x, normalisers, real)
-            return votes
-
-        return jnp.asarray(sum(pooled for _, pooled in pools)), votes_for
-
-    def neighbours(self, encoded: Array) -> tuple[Array, Array]:
-        """Each head's top word and its probability, both of shape (batch, length, heads)."""
-        words, probabilities = zip(*(head.likeliest(encoded) for head in self.heads), strict=True)
-        return jnp.stack(words, axis=-1), jnp.stack(probabilities, axis=-1)
+    def __call__(self, encoded: Array, real: Array, embedding: Array, compute: Compute) -> Votes:
+        return Votes([head(encoded, embedding, compute) for head in self.heads], real, compute)

@@ -1,41 +1,43 @@
 """Copying: a gated mixture of the output softmax with pointers into lists of words."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from lbow_jax.nn.layers import Affine, Compute, attention_weights
+from lbow_jax.data.vocabulary import START
+from lbow_jax.nn.layers import Affine, Compute, attention_weights, padding_offsets
+from lbow_jax.nn.settings import ModelConfig
 
 
-class Slots(NamedTuple):
-    """Words that can be copied. An offset is -inf on padding."""
+class Memory(NamedTuple):
+    """What can be attended to: states (sources, slots, width), their mask, and their ids if any."""
 
-    words: Array  # (sources, slots)
-    keys: Array  # (sources, slots, width)
-    offsets: Array  # (sources, slots)
+    states: Array
+    mask: Array
+    words: Any = None
 
 
 class Pointer(nn.Module):
-    """The mean of `heads` attentions over the slots, and the logit of its share of the output."""
+    """The mean of `heads` attentions over a memory, and the logit of its share of the output."""
 
-    width: int
-    heads: int
-    init_scale: float
-    compute: Compute
+    config: ModelConfig
+    memory: str
+    heads: int = 1
 
-    def setup(self) -> None:
-        self.queries = Affine(self.width, self.heads * self.width, self.init_scale, self.compute)
-        self.gate = Affine(self.width, 1, self.init_scale, self.compute)
-
-    def __call__(self, outputs: Array, slots: Slots) -> tuple[Array, Array]:
-        sources, count, _ = outputs.shape
-        queries = self.queries(outputs).reshape(sources, count * self.heads, self.width)
-        weights = attention_weights(queries, slots.keys, slots.offsets, self.compute)
-        return weights.reshape(sources, count, self.heads, -1).mean(axis=2), self.gate(outputs)
+    @nn.compact
+    def __call__(self, outputs: Array, memory: Memory, compute: Compute) -> tuple[Array, Array]:
+        (sources, count, width), scale = outputs.shape, self.config.init_scale
+        queries = Affine(width, self.heads * width, scale, name="queries")(outputs, compute)
+        offsets = padding_offsets(memory.mask & (memory.words != START))
+        weights = attention_weights(
+            queries.reshape(sources, -1, width), memory.states, offsets, compute
+        )
+        gate = Affine(width, 1, scale, name="gate")(outputs, compute)
+        return weights.reshape(sources, count, self.heads, -1).mean(axis=2), gate
 
 
 class Mixture(NamedTuple):
@@ -46,10 +48,17 @@ class Mixture(NamedTuple):
     words: Array  # (sources, slots)
 
     @classmethod
-    def of(cls, pointers: Sequence[Pointer], outputs: Array, slots: Sequence[Slots]) -> "Mixture":
-        """`outputs` has shape (sources, outputs, width). Each pointer has its own slots."""
-        pairs = zip(pointers, slots, strict=True)
-        weights, gates = zip(*(pointer(outputs, own) for pointer, own in pairs), strict=True)
+    def of(
+        cls,
+        pointers: Sequence[Pointer],
+        outputs: Array,
+        memories: Mapping[str, Memory],
+        compute: Compute,
+    ) -> "Mixture":
+        """`outputs` has shape (sources, outputs, width)."""
+        slots = [memories[pointer.memory] for pointer in pointers]
+        found = (point(outputs, own, compute) for point, own in zip(pointers, slots, strict=True))
+        weights, gates = zip(*found, strict=True)
         shares = nn.log_softmax(jnp.concatenate([jnp.zeros_like(gates[0]), *gates], axis=-1))
         copied = [own * jnp.exp(shares[..., i, None]) for i, own in enumerate(weights, 1)]
         words = jnp.concatenate([own.words for own in slots], axis=1)

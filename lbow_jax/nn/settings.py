@@ -1,63 +1,17 @@
 """The settings of a network."""
 
+import enum
 from dataclasses import dataclass
 
 from lbow_jax.settings import Settings, setting
 from semiring.files import InputError
 
 
-@dataclass(frozen=True)
-class Architecture:
-    """The parts that a model name stands for.
+class Activation(enum.StrEnum):
+    """Of a Transformer's feed-forward blocks."""
 
-    Attributes:
-        attends: The decoder attends to the source.
-        gaussian: The decoder starts from a sampled Gaussian latent.
-        plans: A planner predicts a bag.
-        samples_bag: The bag is drawn, instead of being the top words.
-        blind: The decoder sees a bag and no source, and trains on each target's own words.
-    """
-
-    attends: bool = False
-    gaussian: bool = False
-    plans: bool = False
-    samples_bag: bool = False
-    blind: bool = False
-
-    @property
-    def latent_bag(self) -> bool:
-        """Whether the decoder's gradient trains the planner."""
-        return self.plans and not self.blind
-
-    @property
-    def has_latent(self) -> bool:
-        """Whether another draw gives the decoder another input."""
-        return self.plans or self.gaussian
-
-    @property
-    def needs_bag(self) -> bool:
-        """Whether the bag must be given. Scores then use a reference's, so they bound others'."""
-        return self.blind and not self.plans
-
-
-MODELS = {
-    "seq2seq": Architecture(),
-    "seq2seq_attn": Architecture(attends=True),
-    "vae": Architecture(gaussian=True),
-    "bow_hard": Architecture(plans=True, blind=True),
-    "lbow_topk": Architecture(attends=True, plans=True),
-    "lbow_gumbel": Architecture(attends=True, plans=True, samples_bag=True),
-    "cheating_bow": Architecture(blind=True),
-}
-
-
-def title(model: str) -> str:
-    """A model's name as people should see it.
-
-    >>> title("cheating_bow")
-    'cheating_bow (upper bound)'
-    """
-    return f"{model} (upper bound)" if MODELS[model].needs_bag else model
+    RELU = "relu"
+    GATED_GELU = "gated-gelu"
 
 
 @dataclass(frozen=True)
@@ -66,10 +20,11 @@ class ModelConfig(Settings):
 
     model: str = setting(
         "lbow_topk",
-        "The architecture. cheating_bow is an upper bound: it is given a reference's words.",
+        "lbow_topk, lbow_gumbel, lbow_transformer, seq2seq, seq2seq_attn, transformer, vae, "
+        "bow_hard, cheating_bow (an upper bound), or one that a --plugin registers.",
     )
-    width: int = setting(500, "Size of embeddings and LSTM states.", least=1, below=65_537)
-    layers: int = setting(2, "LSTM layers in the encoder, and in the decoder.", least=1, below=65)
+    width: int = setting(500, "Size of embeddings and states.", least=1, below=65_537)
+    layers: int = setting(2, "Layers in the encoder, and in the decoder.", least=1, below=65)
     neighbours: int = setting(3, "Neighbour heads for each source word.", least=1, below=65)
     neighbour_width: int = setting(500, "Hidden size of a neighbour head.", least=1, below=65_537)
     output_width: int = setting(
@@ -87,25 +42,27 @@ class ModelConfig(Settings):
     max_length: int = setting(
         16, "Positions in a sentence: its words, and one marker.", least=2, below=1025
     )
-    dropout: float = setting(0.6, "Share of LSTM outputs dropped in training.", below=1)
+    dropout: float = setting(0.6, "Share of the layers' outputs dropped in training.", below=1)
     init_scale: float = setting(0.05, "Standard deviation of the initial matrices.")
     embedding_init_scale: float = setting(0.05, "Standard deviation of the initial embeddings.")
+    heads: int = setting(4, "Transformer: attention heads.", least=1, below=257)
+    head_width: int = setting(0, "Transformer: size of a head; 0 for width / heads.", below=4097)
+    feed_forward_width: int = setting(0, "Transformer: 0 for 4 × width.", below=262_145)
+    activation: Activation = setting("relu", "Transformer: of the feed-forward blocks.")
+    decoder_layers: int = setting(0, "Transformer: 0 for as many as in the encoder.", below=65)
+    position_buckets: int = setting(32, "Transformer: kinds of distance.", least=4, below=1025)
+    max_distance: int = setting(128, "Transformer: distances past this are alike.", least=3)
+    norm_epsilon: float = setting(1e-6, "Transformer: added to a norm's mean square.", least=1e-30)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.model not in MODELS:
-            raise InputError(f"model must be one of {', '.join(MODELS)}, not {self.model!r}")
+        if self.max_distance <= self.position_buckets // 2:
+            raise InputError("max_distance must be over half of position_buckets")
         if self.tie_embeddings and max(self.neighbour_width, self.output_width) > self.width:
             raise InputError(
                 "with tie_embeddings, neighbour_width and output_width cannot exceed width"
             )
-        if (self.bag_embedding or self.copy_from_bag) and not self.architecture.latent_bag:
-            raise InputError(
-                f"bag_embedding and copy_from_bag need lbow_topk or lbow_gumbel, not {self.model}"
-            )
-        if self.copy_from_source and not self.architecture.attends:
-            raise InputError(f"copy_from_source needs a model that attends, not {self.model}")
 
     @property
-    def architecture(self) -> Architecture:
-        return MODELS[self.model]
+    def each_head(self) -> int:
+        return self.head_width or max(1, self.width // self.heads)

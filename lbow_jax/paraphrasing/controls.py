@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from lbow_jax.data.vocabulary import SPECIALS, telling_forms
-from lbow_jax.nn.settings import title
 from lbow_jax.search.constraints import UNREACHABLE, Automaton, Phrase, build_automaton
 from lbow_jax.search.generate import Scored, Tokens
 from lbow_jax.trained import Model
@@ -50,7 +49,7 @@ class BagEdit:
 
     def __init__(self, bag: BagSpec, model: Model) -> None:
         self._model = model
-        name, parts = model.config.model.model, model.config.model.architecture
+        name, parts = model.title, model.network.traits
         if not (parts.plans or parts.needs_bag):
             raise InputError(f"{name} has no bag to set: use --require and --forbid instead")
         # A word's votes, or None if they come from the plan.
@@ -64,7 +63,7 @@ class BagEdit:
         if not any(edits):
             self._whole = dict.fromkeys(map(self._word, items), None if parts.plans else 1.0)
         elif parts.needs_bag:
-            raise InputError(f"{title(name)} plans no bag to edit: list the bag's words instead")
+            raise InputError(f"{name} plans no bag to edit: list the bag's words instead")
         elif not all(edits):
             plain = items[edits.index(None)]
             raise InputError(

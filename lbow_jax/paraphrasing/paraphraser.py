@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lbow_jax.data.tokenizer import detokenize, ends_sentence, is_word
-from lbow_jax.nn.settings import title
 from lbow_jax.paraphrasing.controls import (
     BagEdit,
     BagSpec,
@@ -130,7 +131,7 @@ class Paraphraser:
         for name, count in (("n", n), ("read_ahead", read_ahead)):
             if not isinstance(count, numbers.Integral) or count < 1:
                 raise InputError(f"{name} must be at least 1 and whole, not {count!r}")
-        if explain and not self.model.config.model.architecture.needs_bag:
+        if explain and not self.model.network.traits.needs_bag:
             self._check_plans()
         search = search or self.model.search_config({})
         remaining = self._jobs(sentences, controls)
@@ -155,6 +156,22 @@ class Paraphraser:
         source = self._split(sentence)
         return Plan.of(source, *generate.plan(self.model, [source], seed)[0])
 
+    def log_prob(
+        self, sources: Sequence[str], targets: Sequence[str], *, seed: int = SearchConfig.seed
+    ) -> np.ndarray:
+        """log p(target | source) in nats for each pair, the end of the sentence included.
+
+        A model with a latent uses the one that `plan` shows for the same seed, and does not sum
+        over others. A word that the model cannot write is scored as the unknown symbol.
+        """
+        if isinstance(sources, str) or isinstance(targets, str) or len(sources) != len(targets):
+            raise InputError("expected two lists of sentences, with a target for each source")
+        self._check(Controls())
+        read, written = (list(map(self._split, texts)) for texts in (sources, targets))
+        if any(len(tokens) > self.model.most_words for tokens in read + written):
+            raise InputError(f"this model scores sentences of up to {self.model.most_words} tokens")
+        return generate.log_probabilities(self.model, list(map(Request, read)), written, seed)
+
     def lattice(self, sentence: str, search: SearchConfig | None = None) -> Forest:
         """The lattice that `mbr` chooses from. Its scores are log probabilities."""
         self._check(Controls())
@@ -164,9 +181,8 @@ class Paraphraser:
         return decoders.to_lattice(searches, search)
 
     def _check_plans(self) -> None:
-        config = self.model.config.model
-        if not config.architecture.plans:
-            raise InputError(f"{title(config.model)} plans no bag, so there is nothing to explain")
+        if not self.model.network.traits.plans:
+            raise InputError(f"{self.model.title} plans no bag, so there is nothing to explain")
 
     def _split(self, sentence: str) -> list[str]:
         if not isinstance(sentence, str):
@@ -200,10 +216,9 @@ class Paraphraser:
 
     def _check(self, controls: Controls) -> _Checked:
         config = self.model.config.model
-        if controls.bag is None and config.architecture.needs_bag:
+        if controls.bag is None and self.model.network.traits.needs_bag:
             raise InputError(
-                f"{title(config.model)} never reads the sentence: give it the words to use, "
-                "with --bag"
+                f"{self.model.title} never reads the sentence: give it the words to use, with --bag"
             )
         edit = None if controls.bag is None else BagEdit(controls.bag, self.model)
         constraints = Constraints(controls.require, controls.forbid, self.model)
@@ -214,7 +229,7 @@ class Paraphraser:
     def _plan(self, jobs: Sequence[_Job], seed: int, explain: bool) -> None:
         """Gives the jobs their plans, if wanted, and their edited bags."""
         plans = None
-        if self.model.config.model.architecture.plans and (
+        if self.model.network.traits.plans and (
             explain or any(job.edit and job.edit.needs_plan for job in jobs)
         ):
             plans = generate.plan(self.model, [job.source for job in jobs], seed)
@@ -240,10 +255,10 @@ class Paraphraser:
 
     def _find(self, jobs: Sequence[_Job], search: SearchConfig, n: int, allow_copy: bool) -> None:
         """Takes one output from each latent, then searches more widely for what is missing."""
-        parts, most = self.model.config.model.architecture, min(n, _WIDEST_SEARCH)
+        parts, most = self.model.network.traits, min(n, _WIDEST_SEARCH)
         agrees = search.decoder.uses_lattice
-        # A consensus has summed over the latents already. It ranks a few spares for the filters.
-        width, varies = 2 * most + 4 if agrees else search.width, parts.has_latent and not agrees
+        # A lattice has summed over the latents already. It ranks a few spares for the filters.
+        width, varies = 2 * most + 4 if agrees else search.width, parts.varies and not agrees
         wider = (
             search
             if search.decoder is Strategy.SAMPLE

@@ -6,7 +6,7 @@ import numpy as np
 
 from lbow_jax.search.generate import Generated, Request, generate
 from lbow_jax.search.lattices import pack
-from lbow_jax.search.settings import SearchConfig
+from lbow_jax.search.settings import LatticeSearch, SearchConfig
 from lbow_jax.trained import Model
 from semiring.decoding.decoder import Decoder
 from semiring.forests.forest import Forest
@@ -18,10 +18,9 @@ def search_latents(
     model: Model, requests: Sequence[Request], config: SearchConfig, readable: bool = False
 ) -> list[list[Generated]]:
     """For each request, the search under each of its latents."""
-    parts = model.config.model.architecture
-    samples = config.lattice_search == "sample"
+    samples = config.lattice_search is LatticeSearch.SAMPLE
     counts = [
-        config.bags if samples or (parts.has_latent and request.bag is None) else 1
+        config.bags if samples or (model.network.traits.varies and request.bag is None) else 1
         for request in requests
     ]
     drawn = [
@@ -56,7 +55,7 @@ def decode(
     width: int = 1,
     readable: bool = False,
 ) -> list[Generated]:
-    """Like `generate`, for any decoder. A consensus comes with the first of its bags."""
+    """Like `generate`, for any decoder. A lattice's choice comes with the first of its bags."""
     if not config.decoder.uses_lattice:
         return generate(model, requests, config, width=width, readable=readable)
     rule, results = rule_for(model, config.decoder), []

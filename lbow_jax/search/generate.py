@@ -1,5 +1,6 @@
 """Runs the jitted search, or the planner alone, over any number of tokenised sentences."""
 
+import functools
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
@@ -9,8 +10,8 @@ import jax
 import numpy as np
 
 from lbow_jax.data.vocabulary import PAD
-from lbow_jax.nn.network import Network, Params
-from lbow_jax.nn.planner import Bag
+from lbow_jax.nn.roles import Bag
+from lbow_jax.nn.seq2seq import Params, Seq2Seq
 from lbow_jax.search.constraints import Automaton, stack_automata
 from lbow_jax.search.loop import Query, search
 from lbow_jax.search.settings import SearchConfig
@@ -64,7 +65,7 @@ def generate(
     batch_size = max(1, min(BATCH_SIZE, _MOST_HYPOTHESES // width))
     for places, query in _queries(model, requests, config.seed, batch_size):
         found = search(model.network, config, width, readable, model.params, query)
-        words, scores, (bag, modes, *_) = jax.device_get(found)
+        words, scores, bag, modes = jax.device_get(found)
         for row, place in enumerate(places):
             kept, source = np.isfinite(scores[row]), requests[place].source
             results[place] = Generated(
@@ -80,7 +81,7 @@ def plan(model: Model, sources: Sequence[Tokens], seed: int) -> list[tuple[list[
     """For each source, each word's neighbours (one a head), and the bag that `generate` uses."""
     plans = {}
     for places, query in _queries(model, list(map(Request, sources)), seed, BATCH_SIZE):
-        planned = _jitted_plan(model.network, model.params, query)
+        planned = _plan(model.network, model.params, query)
         (words, probabilities), bag = jax.device_get(planned)
         for row, place in enumerate(places):
             positions = zip(words[row], probabilities[row], strict=True)
@@ -89,12 +90,30 @@ def plan(model: Model, sources: Sequence[Tokens], seed: int) -> list[tuple[list[
     return [plans[place] for place in range(len(sources))]
 
 
-def _plan(network: Network, params: Params, query: Query) -> tuple[Any, Any]:
+def log_probabilities(
+    model: Model, requests: Sequence[Request], targets: Sequence[Tokens], seed: int
+) -> np.ndarray:
+    """log p of each target, under the latent that `generate` uses for its request."""
+    scores = np.zeros(len(requests), np.float32)
+    for places, query in _queries(model, requests, seed, BATCH_SIZE):
+        rows = np.resize(places, BATCH_SIZE)
+        ids = model.encode_targets([requests[i].source for i in rows], [targets[i] for i in rows])
+        found = score_outputs(model.network, model.params, query, ids[:, None])
+        scores[places] = np.asarray(found)[: len(places), 0]
+    return scores
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def score_outputs(network: Seq2Seq, params: Params, query: Query, outputs: Any) -> jax.Array:
     bound = network.bind({"params": params})
-    return bound.neighbours(query.source), query.prepare(bound)[1].bag
+    return bound.log_prob(query.prepare(bound), outputs)
 
 
-_jitted_plan = jax.jit(_plan, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0)
+def _plan(network: Seq2Seq, params: Params, query: Query) -> tuple[Any, Any]:
+    bound = network.bind({"params": params})
+    neighbours = bound.votes(query.source, query.source != PAD).neighbours()
+    return neighbours, query.prepare(bound).inferred.bag
 
 
 def _words(model: Model, ids: np.ndarray) -> list[str]:

@@ -9,18 +9,17 @@ from jax import Array
 
 from lbow_jax.data.vocabulary import END, PAD, START
 from lbow_jax.nn import softmax
-from lbow_jax.nn.decoder import Context
-from lbow_jax.nn.network import Latent, Network, Params
-from lbow_jax.nn.planner import Bag
+from lbow_jax.nn.roles import Bag, Hints
+from lbow_jax.nn.seq2seq import Params, Prepared, Seq2Seq
 from lbow_jax.search import candidates
 from lbow_jax.search.candidates import Candidates, Progress
 from lbow_jax.search.constraints import Automaton
 from lbow_jax.search.rewards import Copied
-from lbow_jax.search.settings import SearchConfig
+from lbow_jax.search.settings import SearchConfig, Strategy
 
 
 class Query(NamedTuple):
-    """A batch of sources. `bag` and `draws` are those of `Network.prepare`."""
+    """A batch of sources. `bag` and `draws` are those of `Hints`."""
 
     source: Any  # (sources, max_length - 1)
     keys: Any  # (sources, 2): raw key data
@@ -33,9 +32,9 @@ class Query(NamedTuple):
         pairs = jax.vmap(jax.random.split)(jax.random.wrap_key_data(self.keys))
         return pairs[:, 0], pairs[:, 1]
 
-    def prepare(self, network: Network) -> tuple[Context, Latent]:
+    def prepare(self, network: Seq2Seq) -> Prepared:
         """`network` must be bound to its weights."""
-        return network.prepare(self.source, self.split_keys()[0], bag=self.bag, draws=self.draws)
+        return network.prepare(self.source, Hints(self.split_keys()[0], self.bag, self.draws))
 
 
 class Hypotheses(NamedTuple):
@@ -43,7 +42,8 @@ class Hypotheses(NamedTuple):
 
     words: Array  # (sources, width, max_length): the words, then END if there is room, then PAD
     scores: Array  # (sources, width): log p plus the rewards; -inf if there were too few
-    latent: Latent
+    bag: Bag | None
+    modes: Array | None
 
 
 class _Dials(NamedTuple):
@@ -69,7 +69,7 @@ class _Beam(NamedTuple):
 
 
 def search(
-    network: Network, config: SearchConfig, width: int, readable: bool, params: Params, query: Query
+    network: Seq2Seq, config: SearchConfig, width: int, readable: bool, params: Params, query: Query
 ) -> Hypotheses:
     """Finds `width` outputs for each source, in one compiled loop.
 
@@ -78,13 +78,13 @@ def search(
     If `readable`, the unknown symbol, a stuttered word and the empty sentence are ruled out.
     """
     dials = _Dials(*(float(getattr(config, name)) for name in _Dials._fields))
-    samples = config.decoder == "sample"
+    samples = config.decoder is Strategy.SAMPLE
     return jitted_search(network, samples, width, readable, params, query, dials)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def jitted_search(
-    network: Network,
+    network: Seq2Seq,
     samples: bool,
     width: int,
     readable: bool,
@@ -93,7 +93,7 @@ def jitted_search(
     dials: _Dials,
 ) -> Hypotheses:
     variables, automata = {"params": params}, query.automata
-    context, latent = query.prepare(network.bind(variables))
+    prepared = query.prepare(network.bind(variables))
     limit, sources = network.config.max_length, jnp.arange(len(query.source))[:, None]
     uniforms = jax.vmap(lambda key: jax.random.uniform(key, (width, limit, 2)))(
         query.split_keys()[1]
@@ -103,10 +103,10 @@ def jitted_search(
         """The candidates of some hypotheses, which are numbered across the batch."""
         at = jnp.divmod(rows, width)
         own, copied = (
-            jax.tree.map(lambda x: x[at[0]], context),
+            jax.tree.map(lambda x: x[at[0]], prepared.context),
             Copied(*(x[at] for x in beam.copied)),
         )
-        scores = network.bind(variables).decoder.log_probabilities(outputs[at][:, None], own)[:, 0]
+        scores = network.bind(variables).next_word(own, outputs[at][:, None])[:, 0]
         scores = jax.vmap(lambda c, s: c.reward(s, dials.novelty, dials.rare_word_reward))(
             copied, scores
         )
@@ -122,7 +122,7 @@ def jitted_search(
 
     def advance(carry: tuple[Array, _Beam]) -> tuple[Array, _Beam]:
         time, beam = carry
-        state, outputs = network.bind(variables).read_word(context, beam.state, beam.last)
+        state, outputs = network.bind(variables).step(prepared, beam.state, beam.last, time)
         words, scores = _for_unfinished(
             functools.partial(expand, time, beam, outputs), beam.finished, network
         )
@@ -141,11 +141,11 @@ def jitted_search(
             chosen = jax.vmap(_share_beam)(ranks, distances)
         parent, place = jnp.divmod(chosen, words.shape[-1])
         word, score = words[sources, parent, place], scores[sources, parent, place]
-        state, earlier, lengths, copied = jax.tree.map(
-            lambda x: x[sources, parent], (state, beam.words, lengths, beam.copied)
+        earlier, lengths, copied = jax.tree.map(
+            lambda x: x[sources, parent], (beam.words, lengths, beam.copied)
         )
         return time + 1, _Beam(
-            state=state,
+            state=network.bind(variables).decoder.reorder(state, parent),
             words=earlier.at[:, :, time].set(word),
             last=word,
             scores=score,
@@ -158,17 +158,17 @@ def jitted_search(
     def unfinished(carry: tuple[Array, _Beam]) -> Array:
         return (carry[0] < limit) & ~carry[1].finished.all()
 
-    start = _start(network, context, query.source, width, samples)
+    start = _start(network.bind(variables), prepared, query.source, width, samples)
     _, beam = jax.lax.while_loop(unfinished, advance, (jnp.int32(0), start))
-    return Hypotheses(beam.words, beam.scores, latent)
+    return Hypotheses(beam.words, beam.scores, prepared.inferred.bag, prepared.inferred.modes)
 
 
-def _start(network: Network, context: Context, source: Array, width: int, samples: bool) -> _Beam:
+def _start(network: Seq2Seq, prepared: Prepared, source: Array, width: int, samples: bool) -> _Beam:
     shape = (len(source), width)
     # A beam grows from one hypothesis, or it would fill with copies.
     alive = jnp.broadcast_to((jnp.arange(width) == 0) | samples, shape)
     return _Beam(
-        state=context.start(width),
+        state=network.start(prepared, width, network.config.max_length),
         words=jnp.full((*shape, network.config.max_length), PAD, jnp.int32),
         last=jnp.full(shape, START, jnp.int32),
         scores=jnp.where(alive, 0, -jnp.inf).astype(jnp.float32),
@@ -179,7 +179,7 @@ def _start(network: Network, context: Context, source: Array, width: int, sample
     )
 
 
-def _for_unfinished(expand: Any, finished: Array, network: Network) -> Candidates:
+def _for_unfinished(expand: Any, finished: Array, network: Seq2Seq) -> Candidates:
     """(sources, width, candidates). The vocabulary-wide work is spent on live hypotheses alone.
 
     A finished hypothesis has one candidate: it goes on with padding, at no cost.

@@ -25,7 +25,7 @@ _SCALES = (0.5, 1.0, 2.0)
 
 
 class Trial(NamedTuple):
-    """Settings and their development scores. `rule` is that of a consensus decoder."""
+    """Settings and their development scores. `rule` is that of a lattice decoder."""
 
     search: SearchConfig
     rule: Decoder | None
@@ -51,12 +51,12 @@ def tune_decoding(
     novelties: Sequence[float] = NOVELTIES,
     progress: bool = False,
 ) -> tuple[Decoding, list[Trial]]:
-    """The best settings of beam search and of each consensus decoder, and all that was tried.
+    """The best settings of beam search and of each lattice decoder, and all that was tried.
 
     Beam search's length penalty, novelty and size are each tuned in turn. The others take their
     lattices' settings from `base`, and get a novelty and a decision rule.
     """
-    if model.config.model.architecture.needs_bag:
+    if model.network.traits.needs_bag:
         raise InputError("an upper bound has no decoder to tune")
     if not groups or not novelties:
         raise InputError("tuning needs development sentences, and at least one novelty")
@@ -70,7 +70,7 @@ def tune_decoding(
     beam = tuner.climb(beam, "beam_size", _BEAM_SIZES)
     tuner.climb(beam, "length_penalty", _LENGTH_PENALTIES)
     for novelty in novelties:
-        tuner.consensus(dataclasses.replace(base, novelty=novelty))
+        tuner.on_lattices(dataclasses.replace(base, novelty=novelty))
     trials = list(tuner.trials.values())
     best = {trial.search.decoder: trial for trial in sorted(trials, key=tuner.score)}
     decoding = Decoding(
@@ -111,7 +111,7 @@ class _Tuner:
             self._record(search, None, [own.outputs[0] for own in found])
         return self.trials[search]
 
-    def consensus(self, search: SearchConfig) -> None:
+    def on_lattices(self, search: SearchConfig) -> None:
         """One search feeds both decoders."""
         found = decoders.search_latents(self._model, self._requests, search)
         lattices = (decoders.to_lattice(own, search) for own in found)

@@ -11,28 +11,31 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
 from tqdm import tqdm
 
 from lbow_jax.config import Config
 from lbow_jax.data.bags import read_function_words
 from lbow_jax.data.batches import Batches
 from lbow_jax.data.datasets import Dataset, load_dataset
+from lbow_jax.data.tokenizer import detokenize
 from lbow_jax.data.vocabulary import PAD, SPECIALS, Vocabulary
 from lbow_jax.evaluation.evaluator import Evaluator
 from lbow_jax.nn.layers import Compute
-from lbow_jax.nn.network import Network, Params, count_parameters
-from lbow_jax.nn.settings import title
+from lbow_jax.nn.models import build_network
+from lbow_jax.nn.seq2seq import Params, count_parameters
 from lbow_jax.trained import Model
 from lbow_jax.training import objectives, workdir
 from lbow_jax.training.cluster import Cluster
 from lbow_jax.training.monitor import DivergedError, Monitor
 from lbow_jax.training.outcome import write_outcome
 from lbow_jax.training.settings import RunConfig
-from lbow_jax.training.step import TrainState, init_state, jitted_init_state
+from lbow_jax.training.step import Learner, Loss, TrainState, jitted_init_state
 from lbow_jax.training.workdir import Best, Checkpoint
 from semiring.files import InputError, PathLike
 
 _log = logging.getLogger(__name__)
+_SAMPLES = 8
 
 
 class OutOfTimeError(Exception):
@@ -46,6 +49,8 @@ def train(
     config: Config,
     folder: PathLike,
     *,
+    optimizer: optax.GradientTransformation | None = None,
+    loss: Loss | None = None,
     progress: bool = False,
     deadline: float | None = None,
     evaluator: Evaluator | None = None,
@@ -63,6 +68,9 @@ def train(
     Args:
         config: The run.
         folder: Its work directory.
+        optimizer: Takes the place of clipping, Adam and the warm-up.
+        loss: `loss(terms, params, batch)` is minimised, in place of the weighted sum of the model's
+            named `terms`. Give it and the optimiser again to resume.
         progress: Whether to show progress bars.
         deadline: A `time.monotonic()` after which training stops with `OutOfTimeError`.
         evaluator: One for `config.data`, which saves several runs from each loading the data.
@@ -76,7 +84,7 @@ def train(
             if evaluator is None:
                 dataset = load_dataset(config.data, origin.tokenizer if origin else None)
                 evaluator = Evaluator(dataset, progress=progress)
-            run = _Run(config, folder, cluster, evaluator, origin)
+            run = _Run(config, folder, cluster, evaluator, origin, optimizer, loss)
         run.fit(progress and cluster.leads, deadline)
         with cluster.together():
             return run.finish() if cluster.leads else {}
@@ -92,6 +100,8 @@ class _Run:
         cluster: Cluster,
         evaluator: Evaluator,
         origin: Model | None,
+        optimizer: optax.GradientTransformation | None,
+        loss: Loss | None,
     ) -> None:
         self.config, self.folder, self.cluster, self.evaluator = config, folder, cluster, evaluator
         dataset, self.origin = evaluator.dataset, origin
@@ -105,6 +115,8 @@ class _Run:
             "vocabulary": self.vocabulary.fingerprint,
             "function words": hashlib.sha256(listed).hexdigest(),
             "initial weights": origin.fingerprint if origin else "",
+            "optimiser": "given" if optimizer else "",
+            "loss": "given" if loss else "",
         }
         if cluster.leads:
             workdir.record(folder, config, self.fingerprints)
@@ -112,23 +124,23 @@ class _Run:
             dataset.train_tokens, self.vocabulary, self.function_words, config.model, config.train
         )
         compute = Compute.for_platform(jax.default_backend(), config.run.precision)
-        self.network = Network(config.model, len(self.vocabulary), compute)
+        network = build_network(config.model, len(self.vocabulary), compute)
+        self.learner = Learner(network, config.train, optimizer, loss)
         self.checkpoint = self._first_checkpoint()
 
     def _first_checkpoint(self) -> Checkpoint:
-        size = count_parameters(self.network)
-        _log.info("%s has %s parameters", title(self.config.model.model), f"{size:,}")
-        template = jax.eval_shape(lambda: init_state(self.network, self.config.train))
+        size = count_parameters(self.learner.network)
+        _log.info("%s has %s parameters", self.config.model.model, f"{size:,}")
+        template = jax.eval_shape(self.learner.init_state)
         if not self.cluster.leads:
             return Checkpoint(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), template))
         if checkpoint := workdir.load_checkpoint(self.folder, template):
             _log.info("Resuming %s from step %d", self.folder, checkpoint.state.step)
             return checkpoint
         frequencies = self.batches.word_frequencies()
-        state = jitted_init_state(self.network, self.config.train, frequencies)
+        state = jitted_init_state(self.learner, frequencies)
         if self.origin:
-            params = self.origin.params
-            state = state._replace(params=params, average=state.average and params)
+            state = self.learner.state_from(self.origin.params, jax.random.wrap_key_data(state.key))
         return Checkpoint(_on_host(state))
 
     def fit(self, progress: bool, deadline: float | None) -> None:
@@ -144,7 +156,7 @@ class _Run:
         scalars = self.folder / "tensorboard" if cluster.leads else None
         monitor = Monitor(scalars, first_step, last_step, progress=progress)
         monitor.curves += self.checkpoint.curves
-        advance = objectives.make_step(config, self.network, cluster, self.evaluator, self.origin)
+        advance = objectives.make_step(config, self.learner, cluster, self.evaluator, self.origin)
         with contextlib.closing(monitor):
             for step in range(first_step + 1, last_step + 1):
                 own = self.batches.shard(step - 1, cluster.own_rows)
@@ -173,8 +185,10 @@ class _Run:
 
     def _evaluate(self, checkpoint: Checkpoint, step: int, monitor: Monitor) -> Checkpoint:
         params = checkpoint.state.scored_params
-        scores = self.evaluator.development_bleu(self._model(params, step))
+        scores, outputs = self.evaluator.development_bleu(self._model(params, step))
         monitor.add_scalars("dev", scores, step)
+        sources = (group[0] for group in self.evaluator.dataset.dev[:_SAMPLES])
+        monitor.add_samples(zip(sources, map(detokenize, outputs), strict=False), step)
         with tqdm.external_write_mode():
             _log.info(
                 "Step %d: development BLEU-2 %.2f, BLEU-4 %.2f, self-BLEU %.2f",

@@ -4,7 +4,7 @@ import math
 import sys
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +55,7 @@ class Monitor:
         self._pending: deque[tuple[int, Any, int]] = deque()
         self._pairs, self._since = 0, time.perf_counter()
 
-    def add_step(self, step: int, losses: Any, pairs: int) -> None:
-        """`losses` is a named tuple of scalars."""
+    def add_step(self, step: int, losses: Mapping[str, Any], pairs: int) -> None:
         self._pending.append((step, losses, pairs))
         self.catch_up(_LAG)
 
@@ -64,7 +63,7 @@ class Monitor:
         """Reads all but the last `lag` steps' losses, and raises if one is not finite."""
         while len(self._pending) > lag:
             step, losses, pairs = self._pending.popleft()
-            values = {name: float(loss) for name, loss in jax.device_get(losses)._asdict().items()}
+            values = {name: float(loss) for name, loss in jax.device_get(losses).items()}
             if not all(map(math.isfinite, values.values())):
                 raise DivergedError("loss", step)
             self._extend_curves(step, values)
@@ -97,6 +96,14 @@ class Monitor:
     def add_scalars(self, prefix: str, values: Mapping[str, float], step: int) -> None:
         if self._writer:
             self._writer.add(prefix, values, step)
+
+    def add_samples(self, pairs: Iterable[tuple[str, str]], step: int) -> None:
+        if self._writer:
+            # Indented, so that TensorBoard does not read them as Markdown.
+            lines = (
+                f"    {' '.join(source.split())}\n    → {output}\n" for source, output in pairs
+            )
+            self._writer.add_text("dev/samples", "\n".join(lines), step)
 
     def close(self) -> None:
         self._bar.close()

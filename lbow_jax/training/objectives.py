@@ -2,19 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 from lbow_jax.config import Config
 from lbow_jax.data.batches import Batch
 from lbow_jax.evaluation.evaluator import UNAIDED, Evaluator, generate_for
-from lbow_jax.nn.network import Network
 from lbow_jax.trained import Model
 from lbow_jax.training.cluster import Cluster
-from lbow_jax.training.step import TrainState, jitted_train_step
+from lbow_jax.training.settings import Objective
+from lbow_jax.training.step import Learner, Scalars, TrainState, jitted_step
 from semiring.files import InputError
 from semiring.forests.linear_bleu import LinearBleu
 
-Step = Callable[[TrainState, Batch], tuple[TrainState, Any]]
+Step = Callable[[TrainState, Batch], tuple[TrainState, Scalars]]
 
 _CALIBRATION_SENTENCES = 1000
 
@@ -34,17 +33,15 @@ def load_origin(config: Config) -> Model | None:
 
 
 def make_step(
-    config: Config, network: Network, cluster: Cluster, evaluator: Evaluator, origin: Model | None
+    config: Config, learner: Learner, cluster: Cluster, evaluator: Evaluator, origin: Model | None
 ) -> Step:
     """A function from a state and this process's rows of a batch to the next state and losses."""
-    if config.train.objective == "likelihood" or origin is None:
-        return lambda state, rows: jitted_train_step(
-            network, config.train, state, cluster.spread(rows), cluster.mesh
-        )
+    if config.train.objective is Objective.LIKELIHOOD or origin is None:
+        return lambda state, rows: jitted_step(learner, state, cluster.spread(rows), cluster.mesh)
     from lbow_jax.training.risk import RiskObjective
 
     # Linear BLEU is a first-order expansion, here around the starting model's precisions.
     groups = evaluator.tokens("dev")[:_CALIBRATION_SENTENCES]
     outputs = [own.outputs[0] for own in generate_for(origin, groups, UNAIDED)]
     gain = LinearBleu.estimate(outputs, [group[1:] for group in groups])
-    return RiskObjective(network, config, gain).step
+    return RiskObjective(learner, config.risk, gain).step

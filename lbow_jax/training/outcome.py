@@ -21,7 +21,12 @@ _METRICS = msgspec.defstruct(
     [
         *((row, _SCORES) for row in ROWS),
         ("signatures", dict[str, str]),
-        ("model", msgspec.defstruct("Model", [("name", str), ("step", int), ("parameters", int)])),
+        (
+            "model",
+            msgspec.defstruct(
+                "Model", [("name", str), ("upper_bound", bool), ("step", int), ("parameters", int)]
+            ),
+        ),
         ("data", msgspec.defstruct("Data", [("part", str), ("sentences", int)])),
         ("search", msgspec.defstruct("Search", [("decoder", str)])),
     ],

@@ -4,34 +4,25 @@ A step searches under several latents and packs the outputs into lattices on the
 then scores those outputs again, which gives every edge its score, and `semiring` the risk.
 """
 
-import functools
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 import semiring as sr
-from lbow_jax.config import Config
 from lbow_jax.data.batches import Batch
 from lbow_jax.data.vocabulary import END, PAD, UNKNOWN
-from lbow_jax.nn.network import Network, Params, teacher_inputs
+from lbow_jax.nn.seq2seq import Params
 from lbow_jax.search import rewards
+from lbow_jax.search.generate import score_outputs
 from lbow_jax.search.lattices import Routes, pack
 from lbow_jax.search.loop import Query, search
-from lbow_jax.training.step import TrainState, apply_gradients, penalised
+from lbow_jax.training.settings import RiskConfig
+from lbow_jax.training.step import Learner, Scalars, TrainState
 from semiring.bleu import Sentence, reference_counts
-
-
-class RiskLosses(NamedTuple):
-    """Means over the sources. `words` is the likelihood's loss, if that is mixed in."""
-
-    risk: Array
-    entropy: Array
-    words: Array
 
 
 class Outputs(NamedTuple):
@@ -54,12 +45,13 @@ class Lattices(NamedTuple):
 class RiskObjective:
     """`gain` has the constants of linear BLEU."""
 
-    def __init__(self, network: Network, config: Config, gain: sr.LinearBleu) -> None:
-        self._network, self._config, self._gain = network, config, gain
+    def __init__(self, learner: Learner, settings: RiskConfig, gain: sr.LinearBleu) -> None:
+        self._learner, self._settings, self._gain = learner, settings, gain
+        self._network = learner.network
 
-    def step(self, state: TrainState, batch: Batch) -> tuple[TrainState, RiskLosses]:
+    def step(self, state: TrainState, batch: Batch) -> tuple[TrainState, Scalars]:
         """One update. A source's targets are its references."""
-        settings = self._config.risk
+        settings = self._settings
         search_key, noise_key = jax.random.split(state.step_key)
         outputs = self.search(state.params, batch, search_key)
         lattices = self.lattices(batch, outputs)
@@ -67,10 +59,11 @@ class RiskObjective:
         gradients, losses = jax.grad(self.loss, has_aux=True)(
             state.params, batch, outputs, lattices, settings.entropy_weight * cooled, noise_key
         )
-        return _apply_gradients(self._config.train, state, gradients), losses
+        state, scalars = _apply_gradients(self._learner, state, gradients)
+        return state, losses | scalars
 
     def search(self, params: Params, batch: Batch, key: Array) -> Outputs:
-        settings = self._config.risk
+        settings = self._settings
         source = np.repeat(batch.source, settings.bags, axis=0)
         keys = jax.random.key_data(jax.random.split(key, len(source)))
         query = Query(source, keys, draws=np.arange(len(source)) % settings.bags > 0)
@@ -87,7 +80,7 @@ class RiskObjective:
         graphs, parts = [], []
         for owner, (source, targets) in enumerate(zip(batch.source, batch.targets, strict=True)):
             sentences = _names(words[owner], unknown="output's")
-            forest, routes = pack(sentences, found[owner], self._config.risk.history)
+            forest, routes = pack(sentences, found[owner], self._settings.history)
             copy, *references = _names(np.vstack([source[None], targets]), unknown="reference's")
             split = sr.split_ngrams(forest, references=[copy, *references], quiet=True)
             owners = np.full(len(split.origin), owner, np.int32)
@@ -135,7 +128,7 @@ class RiskObjective:
             }
             return split.totals(np.array([ngram in known for ngram in ngrams], float))
 
-        settings, thetas = self._config.risk, self._gain.thetas
+        settings, thetas = self._settings, self._gain.thetas
         gains = (thetas[0] + settings.word_reward) * split.lengths
         gains += matches(references) @ thetas[1:]
         return settings.novelty * matches([source]).sum(axis=1) - gains
@@ -148,20 +141,20 @@ class RiskObjective:
         lattices: Lattices,
         entropy_weight: float,
         key: Array,
-    ) -> tuple[Array, RiskLosses]:
+    ) -> tuple[Array, Scalars]:
         """The network and the lattices are compiled apart, so that a new bucket costs little."""
-        settings = self._config.risk
-        scores = _log_probabilities(self._network, params, outputs)
+        settings = self._settings
+        scores = score_outputs(self._network, params, outputs.query, outputs.words)
         # The masses are those of decoding, p ** sharpness, while their gradient stays that of p.
         before = np.where(outputs.scores > -np.inf, outputs.scores, 0)
         log_masses = (scores - (1 - settings.sharpness) * before).reshape(len(batch.source), -1)
         risk, entropy = _risk_and_entropy(lattices, log_masses)
-        total, words = risk - entropy_weight * entropy, jnp.zeros(())
+        total, scalars = risk - entropy_weight * entropy, {"risk": risk, "entropy": entropy}
         if settings.likelihood_weight:
-            losses = _likelihood(self._network, params, batch, key)
-            total += settings.likelihood_weight * penalised(self._config.train, losses)
-            words = losses.words
-        return total, RiskLosses(risk, entropy, words)
+            likelihood, losses = _likelihood(self._learner, params, batch, key)
+            total += settings.likelihood_weight * likelihood
+            scalars |= losses
+        return total, scalars | {"total": total}
 
 
 def _shortfalls(words: np.ndarray, found: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -186,15 +179,6 @@ def _names(sentences: Any, unknown: str) -> list[list[str]]:
     ]
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _log_probabilities(network: Network, params: Params, outputs: Outputs) -> Array:
-    bound = network.bind({"params": params})
-    context, _ = outputs.query.prepare(bound)
-    words, labels, real = teacher_inputs(outputs.words, empty_counts=True)
-    states = bound.teacher_force(context, words)
-    return bound.decoder.score_labels(states, labels, real, context).sum(axis=0)
-
-
 @jax.jit
 def _risk_and_entropy(lattices: Lattices, log_masses: Array) -> tuple[Array, Array]:
     scores = lattices.routes.scores(log_masses[lattices.owners])
@@ -202,9 +186,5 @@ def _risk_and_entropy(lattices: Lattices, log_masses: Array) -> tuple[Array, Arr
     return sr.risk(graph, scores, lattices.losses).mean(), sr.entropy(graph, scores).mean()
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _likelihood(network: Network, params: Params, batch: Batch, key: Array) -> Any:
-    return network.apply({"params": params}, batch, key)
-
-
-_apply_gradients = jax.jit(apply_gradients, static_argnums=0, donate_argnums=1)
+_likelihood = jax.jit(Learner.objective, static_argnums=0)
+_apply_gradients = jax.jit(Learner.apply_gradients, static_argnums=0, donate_argnums=1)

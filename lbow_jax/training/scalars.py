@@ -1,4 +1,4 @@
-"""Writes scalars for TensorBoard."""
+"""Writes scalars and text for TensorBoard."""
 
 import os
 import time
@@ -8,6 +8,7 @@ from pathlib import Path
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
+from tensorboardX.summary import text
 
 _FLUSH_SECONDS = 10
 
@@ -32,6 +33,9 @@ class ScalarWriter:
         if time.monotonic() > self._flushed + _FLUSH_SECONDS:
             self._records.flush()
             self._flushed = time.monotonic()
+
+    def add_text(self, tag: str, content: str, step: int) -> None:
+        self._write(Event(step=step, summary=text(tag, content)))
 
     def close(self) -> None:
         self._records.close()

@@ -1,7 +1,7 @@
-"""The training state, and the pure function that advances it."""
+"""The training state, and the pure functions that advance it."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -11,10 +11,12 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from lbow_jax.data.batches import Batch
-from lbow_jax.nn.network import Losses, Network, Noise, Params, init_params, with_word_biases
+from lbow_jax.nn.layers import Rows
+from lbow_jax.nn.seq2seq import Losses, Params, Seq2Seq, init_params, with_word_biases
 from lbow_jax.training.settings import TrainConfig
 
-_SOURCE_AXES = (0, 2, 2)  # Of the fields of `Noise`.
+Loss = Callable[[Mapping[str, Array], Params, Batch], Array]
+Scalars = dict[str, Array]
 
 
 class TrainState(NamedTuple):
@@ -35,108 +37,118 @@ class TrainState(NamedTuple):
         return self.params if self.average is None else self.average
 
 
+@dataclass(frozen=True)
+class Learner:
+    """A network, and how to train it. The methods are pure: compile them with this one static.
+
+    Attributes:
+        network: The model.
+        config: The settings.
+        optimizer: Takes the place of clipping, Adam and the warm-up.
+        loss: From the model's named mean losses, the weights and the batch, what to minimise.
+    """
+
+    network: Seq2Seq
+    config: TrainConfig
+    optimizer: optax.GradientTransformation | None = None
+    loss: Loss | None = None
+
+    def init_state(self, frequencies: tuple[Array, Array] | None = None) -> TrainState:
+        """`frequencies` are those of `Batches.word_frequencies`, for `config.frequency_bias`."""
+        params_key, noise_key = jax.random.split(jax.random.key(self.config.seed))
+        params = init_params(self.network, params_key)
+        if self.config.frequency_bias and frequencies is not None:
+            params = with_word_biases(params, *map(jnp.log, frequencies))
+        return self.state_from(params, noise_key)
+
+    def state_from(self, params: Params, key: Array) -> TrainState:
+        """The state at step 0 with these weights."""
+        return TrainState(
+            step=jnp.zeros((), jnp.int32),
+            key=jax.random.key_data(key),
+            params=params,
+            optimizer=(self.optimizer or _adam(self.config)).init(params),
+            average=jax.tree.map(jnp.copy, params) if self.config.average_decay else None,
+        )
+
+    def objective(
+        self, params: Params, batch: Batch, key: Array, mesh: Mesh | None = None
+    ) -> tuple[Array, Scalars]:
+        """The loss, and its terms and the monitors by name."""
+        terms, monitors = self._summed_losses(params, batch, key, mesh).means(batch)
+        weights = {"bag": self.config.bag_loss_weight, "divergence": self.config.beta}
+        usual = sum(weights.get(name, 1) * term for name, term in terms.items())
+        total = self.loss(terms, params, batch) if self.loss else jnp.asarray(usual)
+        return total, terms | monitors | {"total": total}
+
+    def step(
+        self, state: TrainState, batch: Batch, mesh: Mesh | None = None
+    ) -> tuple[TrainState, Scalars]:
+        """One update.
+
+        With a mesh, the batch's rows are split over its devices. Rows past `config.batch_size` are
+        then padding, and the result is that of one device but for rounding.
+        """
+        differentiate = jax.grad(self.objective, has_aux=True)
+        gradients, losses = differentiate(state.params, batch, state.step_key, mesh)
+        state, scalars = self.apply_gradients(state, gradients)
+        return state, losses | scalars
+
+    def apply_gradients(self, state: TrainState, gradients: Params) -> tuple[TrainState, Scalars]:
+        """The next state, and the gradient's norm and the learning rate."""
+        transform, step = self.optimizer or _adam(self.config), state.step + 1
+        updates, optimizer = transform.update(gradients, state.optimizer, state.params)
+        params, average = optax.apply_updates(state.params, updates), state.average
+        if average is not None:
+            # The window is about a tenth of the run so far, so early weights are soon forgotten.
+            decay = jnp.minimum(self.config.average_decay, step / (step + 10))
+            average = optax.incremental_update(params, average, 1 - decay)
+        scalars = {"gradient_norm": optax.tree.norm(gradients)}
+        if self.optimizer is None:
+            scalars["learning_rate"] = _rate(self.config, step)
+        for _, rate in optax.tree.get_all_with_path(optimizer, "learning_rate"):
+            if isinstance(rate, Array):  # `optax.inject_hyperparams` keeps it there.
+                scalars["learning_rate"] = rate
+        return TrainState(step, state.key, params, optimizer, average), scalars
+
+    def _summed_losses(self, params: Params, batch: Batch, key: Array, mesh: Mesh | None) -> Losses:
+        def of_rows(params: Params, batch: Batch, key: Array, rows: Rows) -> Losses:
+            rngs = {"dropout": jax.random.fold_in(key, 3 + rows.first)}  # For Flax's own layers.
+            variables, method = {"params": params}, Seq2Seq.summed_losses
+            return self.network.apply(variables, batch, key, rows, method=method, rngs=rngs)
+
+        if mesh is None:
+            return of_rows(params, batch, key, Rows(len(batch.source), len(batch.source)))
+
+        def of_device(params: Params, batch: Batch, key: Array) -> Losses:
+            own = len(batch.source)
+            rows = Rows(self.config.batch_size, own, own * jax.lax.axis_index(mesh.axis_names))
+            return jax.tree.map(jnp.atleast_1d, of_rows(params, batch, key, rows))
+
+        # Left to itself the compiler would gather the batch, because the softmaxes pack their rows.
+        whole, split = PartitionSpec(), PartitionSpec(mesh.axis_names)
+        parts = jax.shard_map(
+            of_device, mesh=mesh, in_specs=(whole, split, whole), out_specs=split, check_vma=False
+        )
+        return jax.tree.map(jnp.sum, parts(params, batch, key))
+
+
+def _rate(config: TrainConfig, step: Array) -> Array:
+    return config.learning_rate * jnp.minimum(1, step / max(config.warmup_steps, 1))
+
+
 def _adam(config: TrainConfig) -> optax.GradientTransformation:
-    return optax.scale_by_adam(config.adam_beta1, config.adam_beta2, config.adam_epsilon)
+    """Clipping, Adam and the warm-up, with no state but Adam's."""
+    adam = optax.scale_by_adam(config.adam_beta1, config.adam_beta2, config.adam_epsilon)
+
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        if config.clip_norm:
+            gradients, _ = optax.clip_by_global_norm(config.clip_norm).update(gradients, ())
+        directions, state = adam.update(gradients, state)
+        return optax.tree.scale(-_rate(config, state.count), directions), state
+
+    return optax.GradientTransformation(adam.init, update)
 
 
-def init_state(
-    network: Network, config: TrainConfig, frequencies: tuple[Array, Array] | None = None
-) -> TrainState:
-    """`frequencies` are those of `Batches.word_frequencies`, for `config.frequency_bias`."""
-    params_key, noise_key = jax.random.split(jax.random.key(config.seed))
-    params = init_params(network, params_key)
-    if config.frequency_bias and frequencies is not None:
-        params = with_word_biases(params, *map(jnp.log, frequencies))
-    return TrainState(
-        step=jnp.zeros((), jnp.int32),
-        key=jax.random.key_data(noise_key),
-        params=params,
-        optimizer=_adam(config).init(params),
-        average=jax.tree.map(jnp.copy, params) if config.average_decay else None,
-    )
-
-
-def penalised(config: TrainConfig, losses: Losses) -> Array:
-    """What likelihood training minimises."""
-    return losses.words + (config.bag_loss_weight * losses.bag + config.beta * losses.divergence)
-
-
-def _gradients(
-    network: Network,
-    config: TrainConfig,
-    params: Params,
-    batch: Batch,
-    noise: Noise,
-    divisors: Losses,
-) -> tuple[Params, Losses]:
-    """This part of a batch's share of the gradients and of the mean losses."""
-
-    def objective(params: Params) -> tuple[Array, Losses]:
-        sums = network.apply({"params": params}, batch, noise, method=Network.summed_losses)
-        losses = jax.tree.map(jnp.divide, sums, divisors)
-        return penalised(config, losses), losses
-
-    return jax.grad(objective, has_aux=True)(params)
-
-
-def _summed_over(mesh: Mesh, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Runs `_gradients` on each device's rows, and adds up the results.
-
-    Left to itself the compiler would gather the batch on every device, because the wide layers
-    pack their rows.
-    """
-    whole, rows = PartitionSpec(), PartitionSpec(mesh.axis_names)
-    by_source = Noise._make(PartitionSpec(*[None] * axis, mesh.axis_names) for axis in _SOURCE_AXES)
-    return jax.shard_map(
-        lambda *arguments: jax.lax.psum(function(*arguments), mesh.axis_names),
-        mesh=mesh,
-        in_specs=(whole, rows, by_source, whole),
-        out_specs=whole,
-        check_vma=False,
-    )
-
-
-def _pad_noise(noise: Noise, rows: int) -> Noise:
-    def pad(x: Array, axis: int) -> Array:
-        return jnp.pad(x, [(0, rows - size if i == axis else 0) for i, size in enumerate(x.shape)])
-
-    return Noise(*map(pad, noise, _SOURCE_AXES))
-
-
-def train_step(
-    network: Network, config: TrainConfig, state: TrainState, batch: Batch, mesh: Mesh | None = None
-) -> tuple[TrainState, Losses]:
-    """One Adam update. Compile it with all but `state` and `batch` static, and the state donated.
-
-    With a mesh, the batch's rows are split over its devices. Rows past `config.batch_size` are then
-    padding, and the result is that of one device but for rounding.
-    """
-    key = state.step_key
-    differentiate: Any = functools.partial(_gradients, network, config)
-    rows = len(batch.source)
-    if mesh is None:
-        noise = Noise.draw(network.config, key, rows, batch)
-    else:
-        noise = _pad_noise(Noise.draw(network.config, key, config.batch_size, batch), rows)
-        differentiate = _summed_over(mesh, differentiate)
-    gradients, losses = differentiate(state.params, batch, noise, Losses.divisors(batch))
-    return apply_gradients(config, state, gradients), losses
-
-
-def apply_gradients(config: TrainConfig, state: TrainState, gradients: Params) -> TrainState:
-    if config.clip_norm:
-        gradients, _ = optax.clip_by_global_norm(config.clip_norm).update(gradients, ())
-    directions, optimizer = _adam(config).update(gradients, state.optimizer)
-    step = state.step + 1
-    rate = config.learning_rate * jnp.minimum(1, step / max(config.warmup_steps, 1))
-    params = optax.tree.add_scale(state.params, -rate, directions)
-    average = state.average
-    if average is not None:
-        # The window is about a tenth of the run so far, so that early weights are soon forgotten.
-        decay = jnp.minimum(config.average_decay, step / (step + 10))
-        average = optax.incremental_update(params, average, 1 - decay)
-    return TrainState(step, state.key, params, optimizer, average)
-
-
-jitted_train_step = jax.jit(train_step, static_argnums=(0, 1, 4), donate_argnums=2)
-jitted_init_state = jax.jit(init_state, static_argnums=(0, 1))
+jitted_step = jax.jit(Learner.step, static_argnums=(0, 3), donate_argnums=1)
+jitted_init_state = jax.jit(Learner.init_state, static_argnums=0)

@@ -10,17 +10,19 @@ import msgspec
 
 from lbow_jax import weights
 from lbow_jax.config import Config
-from lbow_jax.nn.network import Params
+from lbow_jax.migration import rename_weights
+from lbow_jax.nn.seq2seq import Params
 from lbow_jax.training.step import TrainState
 from semiring import storage
 from semiring.files import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL, METRICS, OUTPUTS, REPORT = "model", "metrics.json", "outputs.txt", "report.html"
 _RUN, _CHECKPOINT = "run.json", "checkpoint.safetensors"
 # Files may move. What they hold is compared by fingerprint.
 _LOCATIONS = (
     *("data_dir", "train_file", "dev_file", "test_file", "encoding", "function_words", "init_from"),
+    *("columns", "where", "group_by"),
 )
 _Points = tuple[dict[str, int | float], ...]
 
@@ -101,6 +103,8 @@ def record(folder: Path, config: Config, fingerprints: dict[str, str]) -> None:
 
 def _stored(folder: Path) -> tuple[Config, dict[str, str]]:
     description = storage.read_json(folder / _RUN, _Description, FORMAT_VERSION)
+    if description.format_version == 1:  # It hashed the weights in the order of their old names.
+        description.fingerprints.pop("initial weights", None)
     with storage.blaming(folder / _RUN):
         return Config.from_dict(description.config), description.fingerprints
 
@@ -141,7 +145,7 @@ def load_checkpoint(folder: Path, template: TrainState) -> Checkpoint | None:
     if not path.exists():
         return None
     arrays, notes = weights.read_leaves(path, _Notes, FORMAT_VERSION)
-    best = notes.best
+    arrays, best = rename_weights(arrays, notes.format_version), notes.best
     tree = weights.fill_tree({"state": template, "best": best and template.params}, arrays, path)
     if tree["state"].step < 0:
         raise InputError(f"{path} is damaged: its step is negative")

@@ -12,7 +12,8 @@ from lbow_jax.data import demo
 from lbow_jax.data.datasets import load_dataset
 from lbow_jax.data.settings import DataConfig
 from lbow_jax.evaluation.evaluator import Evaluator
-from lbow_jax.nn.network import Network, count_parameters
+from lbow_jax.nn.models import build_network
+from lbow_jax.nn.seq2seq import count_parameters
 
 
 @pytest.fixture
@@ -82,7 +83,7 @@ def test_the_gain_is_the_difference_in_corpus_bleu(evaluator):
 def test_the_widened_baseline_is_the_narrowest_with_as_many_parameters(evaluator):
     def size(**settings):
         config = make_config("tiny", {"width": 32, **settings})
-        return count_parameters(Network(config.model, len(evaluator.paper.vocabulary)))
+        return count_parameters(build_network(config.model, len(evaluator.paper.vocabulary)))
 
     names = "seq2seq_attn", "lbow_topk"
     narrow, latent = (make_config("tiny", {"width": 32, "model": name}) for name in names)

@@ -6,6 +6,10 @@ from scipy.special import expit, softmax
 from lbow_jax.data.vocabulary import END, PAD, START, UNKNOWN
 
 
+def embedding_of(p):
+    return p["decoder"]["words"]["embedding"]
+
+
 def affine(weights, x):
     return x @ weights["kernel"] + weights["bias"]
 
@@ -35,34 +39,34 @@ def attention(query, slots):
 
 def encode(config, p, source):
     last = [(np.zeros(config.width),) * 2] * config.layers
-    layers = [p[f"encoder_{depth}"] for depth in range(config.layers)]
-    words = [START, *(w if w < len(p["embedding"]) else UNKNOWN for w in source if w != PAD)]
-    return np.array([stack_step(layers, last, p["embedding"][w]) for w in words]), last
+    layers = [p["encoder"][f"layers_{depth}"] for depth in range(config.layers)]
+    words = [START, *(w if w < len(embedding_of(p)) else UNKNOWN for w in source if w != PAD)]
+    return np.array([stack_step(layers, last, embedding_of(p)[w]) for w in words]), last
 
 
 def position_votes(p, encoded):
-    heads = p["planner"].values()
-    return sum(word_probabilities(h, p["embedding"], affine(h["hidden"], encoded)) for h in heads)
+    heads = p["latent"]["planner"].values()
+    return sum(word_probabilities(h, embedding_of(p), affine(h["hidden"], encoded)) for h in heads)
 
 
 def decoder_input(config, p, word, hidden, encoded, bag):
-    x = np.vstack([p["embedding"], *([] if encoded is None else encoded[1:])])[word]
+    x = np.vstack([embedding_of(p), *([] if encoded is None else encoded[1:])])[word]
     if config.model in ("seq2seq", "vae"):
         return x
     if config.model == "seq2seq_attn":
         return x + hidden + attention(hidden, encoded)
     if config.model in ("bow_hard", "cheating_bow"):
         return x + hidden + attention(hidden, bag)
-    query = affine(p["query"], hidden)
-    x = x + hidden + affine(p["bag_value"], attention(query, bag))
-    x = x + affine(p["source_value"], attention(query, encoded))
+    query = affine(p["decoder"]["query"], hidden)
+    x = x + hidden + affine(p["decoder"]["bag_value"], attention(query, bag))
+    x = x + affine(p["decoder"]["source_value"], attention(query, encoded))
     return x + bag.mean(0) if config.bag_embedding else x
 
 
 def next_word(config, p, output, bag, top, source, encoded):
-    decoder = p["decoder"]
+    decoder = p["decoder"]["words"]
     narrow = affine(decoder["narrow"], output) if config.output_width else output
-    generated = word_probabilities(decoder, p["embedding"], narrow)
+    generated = word_probabilities(decoder, embedding_of(p), narrow)
     copyable = [(top, bag, 3)] if config.copy_from_bag else []
     copyable += [(source[source != PAD], encoded[1:], 1)] if config.copy_from_source else []
     pointers = [decoder[f"pointers_{index}"] for index in range(len(copyable))]
@@ -76,20 +80,20 @@ def next_word(config, p, output, bag, top, source, encoded):
 
 
 def losses_by_the_equations(config, p, batch, normals):
-    """The fields of `Losses`. `normals` holds each source's Gaussian noise."""
+    """The losses and monitors by name. `normals` holds each source's Gaussian noise."""
     words, bags, divergences, modes, target_modes = [], [], [], [], []
-    embedding = p["embedding"]
+    embedding = embedding_of(p)
     layers = [p["decoder"][f"layers_{depth}"] for depth in range(config.layers)]
     for source, targets, wanted, own_bags, normal in zip(*batch, normals, strict=True):
         encoded = bag = top = None
         if config.model != "cheating_bow":
             encoded, first = encode(config, p, source)
         if config.model == "vae":
-            mean, scale = np.split(affine(p["gaussian"], encoded.mean(0)), 2)
+            mean, scale = np.split(affine(p["latent"]["gaussian"], encoded.mean(0)), 2)
             first = [(mean + scale * normal,) * 2] * config.layers
             variance = scale**2 + 1e-6
             divergences.append(np.sum(mean**2 + variance - 1 - np.log(variance)) / 2)
-        if "planner" in p:
+        if "planner" in p.get("latent", {}):
             votes, wanted = position_votes(p, encoded).sum(0), wanted[wanted != PAD]
             bags.append(-np.log(votes[wanted] + 1e-6).sum() / (len(wanted) + 1))
             modes.append((votes > 0.5).sum())
@@ -110,4 +114,6 @@ def losses_by_the_equations(config, p, batch, normals):
                 words.append(
                     -np.log(next_word(config, p, output, bag, top, source, encoded)[label])
                 )
-    return [np.mean(values or [0]) for values in (words, bags, divergences, modes, target_modes)]
+    found = {"words": words, "bag": bags, "divergence": divergences}
+    found |= {"modes": modes, "target_modes": target_modes}
+    return {name: np.mean(values) for name, values in found.items() if values}

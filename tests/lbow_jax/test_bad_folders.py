@@ -16,7 +16,7 @@ import safetensors.numpy
 from lbow_jax import InputError, Model, SearchConfig, make_config
 from lbow_jax.data.tokenizer import Tokenizer
 from lbow_jax.data.vocabulary import Vocabulary
-from lbow_jax.nn.network import Network
+from lbow_jax.nn.models import build_network
 from lbow_jax.trained import Decoding
 from lbow_jax.training import workdir
 from lbow_jax.training.step import TrainState
@@ -32,7 +32,7 @@ WEIGHTS, CHECKPOINT = "model/weights.safetensors", "checkpoint.safetensors"
 @pytest.fixture(scope="module")
 def model():
     decoding = Decoding("mbr", {"mbr": SearchConfig("mbr")}, {"mbr": Decoder("mbr").to_dict()})
-    params = random_params(Network(CONFIG.model, 6))
+    params = random_params(build_network(CONFIG.model, 6))
     return Model(CONFIG, Tokenizer(), Vocabulary("ab"), params, 3, frozenset("a"), decoding)
 
 

@@ -6,7 +6,6 @@ import pytest
 
 from lbow_jax import InputError
 from lbow_jax.trained import Model
-from lbow_jax.training.settings import RiskConfig
 
 
 @pytest.fixture
@@ -31,11 +30,6 @@ def test_a_model_is_three_plain_files_that_survive_a_round_trip(folder, tmp_path
     assert again.vocabulary.spellings == model.vocabulary.spellings
 
 
-def test_the_unused_risk_settings_of_another_release_do_no_harm(folder):
-    edit_config(folder, lambda stored: stored["config"]["risk"].update(bags=99, retired=1))
-    assert Model.load(folder).config.risk == RiskConfig()
-
-
 def test_the_stored_tokeniser_is_the_one_used(folder):
     edit_config(folder, lambda stored: stored["tokenizer"].update(pattern=r"\S+"))
     assert Model.load(folder).tokenizer.tokenize("A dog's bone.") == ["a", "dog's", "bone."]
@@ -52,7 +46,7 @@ def test_a_vocabulary_that_does_not_match_is_refused(folder, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda stored: stored.update(format_version=2), "format version 2.*upgrade"),
+        (lambda stored: stored.update(format_version=3), "format version 3.*upgrade"),
         (lambda stored: stored.pop("format_version"), "no format version"),
         (lambda stored: stored["config"]["model"].update(width=70), "does not fit"),
         (lambda stored: stored["config"]["model"].update(width=-1), "damaged"),

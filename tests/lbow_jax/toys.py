@@ -6,13 +6,14 @@ import numpy as np
 from lbow_jax.data.batches import Batch
 from lbow_jax.data.vocabulary import PAD, SPECIALS
 from lbow_jax.nn.layers import Compute
-from lbow_jax.nn.network import Network, parameter_shapes
+from lbow_jax.nn.models import build_network
+from lbow_jax.nn.seq2seq import parameter_shapes
 from lbow_jax.nn.settings import ModelConfig
 
 
 def toy_network(model="lbow_topk", words=23, compute=None, **settings):
     sizes = {"width": 8, "neighbours": 2, "neighbour_width": 5, "bag_size": 3, "max_length": 6}
-    return Network(ModelConfig(model, **sizes | settings), words, compute or Compute())
+    return build_network(ModelConfig(model, **sizes | settings), words, compute or Compute())
 
 
 def random_params(network, seed=0):

@@ -6,7 +6,7 @@ from lbow_jax.config import make_config
 from lbow_jax.data.tokenizer import Tokenizer
 from lbow_jax.data.vocabulary import Vocabulary
 from lbow_jax.evaluation.bags import bag_scores, corpus_neighbours, reference_bags
-from lbow_jax.nn.network import Network
+from lbow_jax.nn.models import build_network
 from lbow_jax.search.generate import Generated
 from lbow_jax.trained import Model
 from tests.lbow_jax import equations
@@ -14,7 +14,7 @@ from tests.lbow_jax.toys import random_params
 
 CONFIG = make_config("tiny", {"width": 8, "neighbour_width": 4, "neighbours": 2, "max_length": 5})
 VOCABULARY = Vocabulary(["a", "dog", "pup", "runs", "cat", "sits", "."])
-MODEL = Model(CONFIG, Tokenizer(), VOCABULARY, random_params(Network(CONFIG.model, 11)), 0)
+MODEL = Model(CONFIG, Tokenizer(), VOCABULARY, random_params(build_network(CONFIG.model, 11)), 0)
 GROUPS = [
     [text.split() for text in group]
     for group in (["a dog runs", "a pup runs .", "dog rare"], ["a cat sits", "cat cat ."])

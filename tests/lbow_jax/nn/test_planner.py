@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lbow_jax.nn.network import Network
+from lbow_jax.nn import Hints
 from lbow_jax.nn.planner import choose_words
 from tests.lbow_jax.toys import random_batch, random_params, toy_network
 
@@ -40,9 +40,9 @@ def test_only_the_gumbel_model_draws_its_bag():
         source = np.repeat(random_batch(network).source[:1], 20, axis=0)
         keys = jax.random.split(jax.random.key(0), 20)
         prepare = jax.jit(
-            lambda p: network.apply({"params": p}, source, keys, method=Network.prepare)
+            lambda p: network.apply({"params": p}, source, Hints(keys), method="prepare")
         )
-        return len(np.unique(prepare(random_params(network))[1].bag.words, axis=0))
+        return len(np.unique(prepare(random_params(network)).inferred.bag.words, axis=0))
 
     assert distinct_bags(toy_network("lbow_topk", layers=1)) == 1
     assert distinct_bags(toy_network("lbow_gumbel", layers=1)) > 10

@@ -13,7 +13,7 @@ from lbow_jax.config import make_config
 from lbow_jax.data import demo
 from lbow_jax.data.tokenizer import Tokenizer
 from lbow_jax.data.vocabulary import Vocabulary
-from lbow_jax.nn.network import Network
+from lbow_jax.nn.models import build_network
 from lbow_jax.paraphrasing.controls import BagEdit, Constraints
 from lbow_jax.trained import Model
 from tests.lbow_jax.toys import random_params
@@ -27,7 +27,7 @@ PLANNED = [("man", 2.0), ("bike", 1.0), ("road", 0.5)]
 def untrained(name):
     config = make_config("tiny", {"model": name, "width": 32, "max_length": 4})
     vocabulary = Vocabulary(["man", "bike", "road", "woman", "1,000", "c++", "."])
-    params = random_params(Network(config.model, len(vocabulary)))
+    params = random_params(build_network(config.model, len(vocabulary)))
     return Model(config, Tokenizer(), vocabulary, params, 0)
 
 

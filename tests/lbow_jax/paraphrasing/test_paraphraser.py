@@ -1,6 +1,7 @@
 import itertools
 import re
 
+import jax
 import pytest
 
 from lbow_jax import InputError, Paraphraser
@@ -8,8 +9,7 @@ from lbow_jax.config import make_config
 from lbow_jax.data import demo
 from lbow_jax.data.tokenizer import Tokenizer
 from lbow_jax.data.vocabulary import END, UNKNOWN, Vocabulary
-from lbow_jax.nn.network import Network
-from lbow_jax.search.loop import jitted_search
+from lbow_jax.nn.models import build_network
 from lbow_jax.search.settings import SearchConfig
 from lbow_jax.trained import Model
 from tests.lbow_jax.toys import random_params
@@ -28,9 +28,9 @@ def stubborn():
     config = make_config(
         "tiny", {"model": "seq2seq_attn", "width": 4, "tie_embeddings": False, "max_length": 3}
     )
-    params = random_params(Network(config.model, 6))
-    params["decoder"]["word_kernel"][:] = 0
-    params["decoder"]["word_bias"][[UNKNOWN, 4, END, 5]] = 12, 9, 8, 3
+    params = random_params(build_network(config.model, 6))
+    params["decoder"]["words"]["word_kernel"][:] = 0
+    params["decoder"]["words"]["word_bias"][[UNKNOWN, 4, END, 5]] = 12, 9, 8, 3
     return Paraphraser(Model(config, Tokenizer(), Vocabulary(["hello", "Paris"]), params, 0))
 
 
@@ -42,13 +42,15 @@ def test_output_is_ordinary_text(paraphraser):
 
 
 @pytest.mark.parametrize("decoder", ["beam", "sample"])
-def test_a_sentence_gives_the_same_output_in_any_batch(paraphraser, decoder):
+def test_a_sentence_gives_the_same_output_in_any_batch(paraphraser, decoder, caplog):
     others = [group[0] for group in demo.generate(45, seed=5)]
     alone = paraphraser.paraphrase([SENTENCE], n=3, decoder=decoder)
-    compiled = jitted_search._cache_size()
-    together = paraphraser.paraphrase([*others, SENTENCE, "", SENTENCE], n=3, decoder=decoder)
+    with jax.log_compiles():
+        together = paraphraser.paraphrase([*others, SENTENCE, "", SENTENCE], n=3, decoder=decoder)
     assert together[-3:] == [*alone, [], *alone]
-    assert jitted_search._cache_size() <= compiled + 1  # At most the wider search is new.
+    assert (
+        caplog.text.count("Compiling jit(jitted_search)") <= 1
+    )  # At most the wider search is new.
 
 
 def test_the_seed_picks_the_bag_and_the_plan_shows_each_word(paraphraser):

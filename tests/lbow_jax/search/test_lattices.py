@@ -10,7 +10,7 @@ import semiring as sr
 from lbow_jax.config import make_config
 from lbow_jax.data.tokenizer import Tokenizer
 from lbow_jax.data.vocabulary import Vocabulary
-from lbow_jax.nn.network import Network
+from lbow_jax.nn.models import build_network
 from lbow_jax.search import decoders
 from lbow_jax.search.generate import Request
 from lbow_jax.search.lattices import pack
@@ -80,7 +80,7 @@ def test_sentences_without_mass_are_left_out_and_jax_gives_the_same_scores():
 def test_exhaustive_beams_give_the_mixture_over_bags_and_its_likeliest_sentence():
     sizes = {"width": 8, "neighbour_width": 4, "neighbours": 1, "bag_size": 2, "max_length": 3}
     config = make_config("tiny", {"model": "lbow_gumbel", **sizes})
-    params = random_params(Network(config.model, 6), seed=1)
+    params = random_params(build_network(config.model, 6), seed=1)
     model = Model(config, Tokenizer(), Vocabulary(["a", "b"]), params, 0)
     search = SearchConfig(
         "mbr", bags=6, outputs_per_bag=64, lattice_search="beam", sharpness=1.0, history=0

@@ -1,3 +1,4 @@
+import functools
 import itertools
 from collections import Counter
 
@@ -6,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from lbow_jax.data.vocabulary import END, PAD, START, UNKNOWN
+from lbow_jax.data.vocabulary import END, PAD, UNKNOWN
 from lbow_jax.paraphrasing.controls import contains
 from lbow_jax.search.candidates import drawn
 from lbow_jax.search.constraints import build_automaton, stack_automata
@@ -14,8 +15,11 @@ from lbow_jax.search.loop import Query, search
 from lbow_jax.search.settings import SearchConfig
 from tests.lbow_jax.toys import random_params, toy_network
 
-NETWORK = toy_network("lbow_gumbel", words=6, max_length=3, layers=1)
-PARAMS = random_params(NETWORK, seed=3)
+NETWORKS = {
+    "lstm": toy_network("lbow_gumbel", words=6, max_length=3, layers=1),
+    "transformer": toy_network("transformer", words=6, max_length=3, heads=2, layers=1),
+}
+PARAMS = {name: random_params(network, seed=3) for name, network in NETWORKS.items()}
 SOURCE = np.array([[4, 5], [5, PAD]], np.int32)
 KEYS = np.array([[1, 2], [3, 4]], np.uint32)
 WORDS = (UNKNOWN, 4, 5)
@@ -24,15 +28,20 @@ OUTPUTS = [(*w, END)[:3] for n in range(4) for w in itertools.product(WORDS, rep
 
 @pytest.fixture(scope="module")
 def next_word():
+    return next_word_of("lstm")
+
+
+@functools.cache
+def next_word_of(name):
     """log p(word | prefix) for each source, by teacher forcing as in training."""
-    inputs = np.array([(START, *output, PAD, PAD)[:3] for output in OUTPUTS]).T
+    inputs = np.array([[(*output, PAD)[:2] for output in OUTPUTS]] * 2)
 
     def force(network):
-        context = Query(SOURCE, KEYS).prepare(network)[0]
-        outputs = network.teacher_force(context, np.stack([inputs, inputs], axis=1))
-        return jax.vmap(lambda step: network.decoder.log_probabilities(step, context))(outputs)
+        prepared = Query(SOURCE, KEYS).prepare(network)
+        return network.next_word(prepared.context, network._force(prepared, inputs, None, True)[0])
 
-    table = np.asarray(jax.jit(lambda p: NETWORK.apply({"params": p}, method=force))(PARAMS))
+    table = jax.jit(lambda p: NETWORKS[name].apply({"params": p}, method=force))(PARAMS[name])
+    table = np.moveaxis(np.reshape(np.asarray(table), (2, len(OUTPUTS), 3, -1)), 2, 0)
     return [
         {
             output[:t]: table[t, row, i]
@@ -47,10 +56,10 @@ def log_probability(table, output):
     return sum(table[output[:t]][word] for t, word in enumerate(output))
 
 
-def run(config, width, readable=False, constraints=None):
+def run(config, width, readable=False, constraints=None, name="lstm"):
     automata = constraints and stack_automata([build_automaton(*own, 6) for own in constraints])
     query = Query(SOURCE, KEYS, automata=automata)
-    words, scores, _ = search(NETWORK, config, width, readable, PARAMS, query)
+    words, scores, *_ = search(NETWORKS[name], config, width, readable, PARAMS[name], query)
     chex.assert_shape(words, (2, width, 3))
     return [
         [(tuple(w for w in ids if w != PAD), s) for ids, s in zip(*row, strict=True) if s > -np.inf]
@@ -58,11 +67,10 @@ def run(config, width, readable=False, constraints=None):
     ]
 
 
-@pytest.mark.parametrize("penalty", [0.0, 1.0])
-def test_a_wide_beam_ranks_every_output(next_word, penalty):
-    for table, found in zip(
-        next_word, run(SearchConfig("beam", length_penalty=penalty), 64), strict=True
-    ):
+@pytest.mark.parametrize(("name", "penalty"), [("lstm", 0.0), ("lstm", 1.0), ("transformer", 1.0)])
+def test_a_wide_beam_ranks_every_output(name, penalty):
+    results = run(SearchConfig("beam", length_penalty=penalty), 64, name=name)
+    for table, found in zip(next_word_of(name), results, strict=True):
         exact = {output: log_probability(table, output) for output in OUTPUTS}
         assert [o for o, _ in found] == sorted(exact, key=lambda o: -exact[o] / len(o) ** penalty)
         assert dict(found) == pytest.approx(exact, abs=1e-4)
@@ -152,7 +160,7 @@ def test_each_unknown_word_of_the_source_is_rewarded_once():
 
     def scores(reward):
         config = SearchConfig("beam", rare_word_reward=reward)
-        words, found, _ = search(network, config, 128, False, params, query)
+        words, found, *_ = search(network, config, 128, False, params, query)
         places = np.argwhere(np.isfinite(found))
         words, found = np.asarray(words), np.asarray(found)
         return {(row, *words[row, i].tolist()): found[row, i] for row, i in places}

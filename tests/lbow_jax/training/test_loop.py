@@ -73,8 +73,8 @@ def test_development_picks_the_weights_and_test_is_scored_once(configure, tmp_pa
     real_evaluate = Evaluator.evaluate
 
     def development_bleu(self, model):
-        seen[model.step] = model.params["embedding"].copy()
-        return dict.fromkeys(["bleu2", "bleu4", "self_bleu", "ibleu"], next(scores))
+        seen[model.step] = model.params["decoder"]["words"]["embedding"].copy()
+        return dict.fromkeys(["bleu2", "bleu4", "self_bleu", "ibleu"], next(scores)), []
 
     def evaluate(self, model, search):
         tested.append(model.step)
@@ -85,7 +85,9 @@ def test_development_picks_the_weights_and_test_is_scored_once(configure, tmp_pa
     for steps in (12, 12, 16):
         loop.train(configure(max_steps=steps), tmp_path / "run")
     assert tested == [8]
-    chex.assert_trees_all_equal(Model.load(tmp_path / "run").params["embedding"], seen[8])
+    chex.assert_trees_all_equal(
+        Model.load(tmp_path / "run").params["decoder"]["words"]["embedding"], seen[8]
+    )
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
@@ -124,15 +126,15 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_state(
     configure, tmp_path, monkeypatch, poisoned
 ):
     loop.train(configure(), tmp_path / "whole")
-    real_step = objectives.jitted_train_step
+    real_step = objectives.jitted_step
 
-    def step(network, config, state, batch, mesh):
+    def step(learner, state, batch, mesh):
         if state.step == poisoned - 1:
-            state.params["embedding"] *= float("nan")
-        return real_step(network, config, state, batch, mesh)
+            state.params["decoder"]["words"]["embedding"] *= float("nan")
+        return real_step(learner, state, batch, mesh)
 
     with monkeypatch.context() as patch:
-        patch.setattr(objectives, "jitted_train_step", step)
+        patch.setattr(objectives, "jitted_step", step)
         with pytest.raises(InputError, match=f"non-finite loss at step {poisoned}"):
             loop.train(configure(), tmp_path / "run")
     arrays, _ = checkpoint(tmp_path / "run")

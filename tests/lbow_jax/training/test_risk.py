@@ -1,6 +1,7 @@
 import dataclasses
 import json
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -9,10 +10,12 @@ import semiring as sr
 from lbow_jax import InputError
 from lbow_jax.config import make_config
 from lbow_jax.data.vocabulary import PAD
-from lbow_jax.nn.network import Network
+from lbow_jax.nn.models import build_network
 from lbow_jax.trained import Model
 from lbow_jax.training import risk
 from lbow_jax.training.loop import train
+from lbow_jax.training.step import Learner
+from tests.lbow_jax.stored import read_tensors
 from tests.lbow_jax.toys import random_batch, random_params
 
 KEY = jax.random.key(0)
@@ -24,13 +27,14 @@ CONFIG = make_config(
     | {"bags": 2, "outputs_per_bag": 6, "lattice_temperature": 1.0, "sharpness": 0.5}
     | {"history": 1, "novelty": 0.3, "word_reward": 0.2},
 )
-NETWORK = Network(CONFIG.model, 9)
+NETWORK = build_network(CONFIG.model, 9)
+LEARNER = Learner(NETWORK, CONFIG.train)
 
 
 @pytest.fixture(scope="module")
 def parts():
     params, batch = random_params(NETWORK), random_batch(NETWORK, sources=3)
-    objective = risk.RiskObjective(NETWORK, CONFIG, GAIN)
+    objective = risk.RiskObjective(LEARNER, CONFIG.risk, GAIN)
     outputs = objective.search(params, batch, KEY)
     return objective, params, batch, outputs, objective.lattices(batch, outputs)
 
@@ -42,7 +46,7 @@ def clipped_gain(words, references):
 
 def test_the_outputs_are_scored_as_in_the_search(parts):
     _, params, _, outputs, _ = parts
-    scores = np.asarray(risk._log_probabilities(NETWORK, params, outputs))
+    scores = np.asarray(risk.score_outputs(NETWORK, params, outputs.query, outputs.words))
     ended = outputs.words[..., -1] == PAD
     np.testing.assert_allclose(scores[ended], outputs.scores[ended], atol=1e-4)
 
@@ -51,7 +55,7 @@ def test_the_outputs_are_scored_as_in_the_search(parts):
 def test_the_risk_is_the_expected_loss_over_each_lattices_sentences(parts, history, cut):
     _, params, batch, outputs, _ = parts
     settings = dataclasses.replace(CONFIG.risk, history=history)
-    objective = risk.RiskObjective(NETWORK, dataclasses.replace(CONFIG, risk=settings), GAIN)
+    objective = risk.RiskObjective(LEARNER, settings, GAIN)
     # Merged states share what depends on a whole path, so with them the outputs are two words long.
     if cut:
         outputs = outputs._replace(words=np.where(np.arange(5) < cut, outputs.words, PAD))
@@ -62,7 +66,7 @@ def test_the_risk_is_the_expected_loss_over_each_lattices_sentences(parts, histo
         outputs = outputs._replace(words=outputs.words.copy())
         outputs.words[0, 0] = repeats
     lattices = objective.lattices(batch, outputs)
-    scores = np.asarray(risk._log_probabilities(NETWORK, params, outputs))
+    scores = np.asarray(risk.score_outputs(NETWORK, params, outputs.query, outputs.words))
 
     def words(ids):
         return [f"w{word}" for word in ids if word != PAD]
@@ -91,7 +95,7 @@ def test_the_risk_is_the_expected_loss_over_each_lattices_sentences(parts, histo
         entropies.append(-np.exp(log_p) @ log_p)
     total, found = objective.loss(params, batch, outputs, lattices, 0.25, KEY)
     expected = np.mean(risks), np.mean(entropies)
-    assert (found.risk, found.entropy) == pytest.approx(expected, abs=1e-4)
+    assert (found["risk"], found["entropy"]) == pytest.approx(expected, abs=1e-4)
     assert total == pytest.approx(expected[0] - 0.25 * expected[1], abs=1e-4)
 
 
@@ -99,10 +103,10 @@ def test_the_planners_gradient_matches_finite_differences(parts):
     objective, params, batch, outputs, lattices = parts
 
     def loss(planner):
-        return objective.loss(params | {"planner": planner}, batch, outputs, lattices, 0.25, KEY)[0]
+        return objective.loss(params | {"latent": planner}, batch, outputs, lattices, 0.25, KEY)[0]
 
-    leaves, structure = jax.tree.flatten(params["planner"])
-    for index, gradient in enumerate(jax.tree.leaves(jax.grad(loss)(params["planner"]))):
+    leaves, structure = jax.tree.flatten(params["latent"])
+    for index, gradient in enumerate(jax.tree.leaves(jax.grad(loss)(params["latent"]))):
         size = np.linalg.norm(gradient)
         assert size > 1e-3
         # Along the gradient the change is largest, which float32 needs.
@@ -114,14 +118,19 @@ def test_the_planners_gradient_matches_finite_differences(parts):
         assert (up - down) / 0.02 == pytest.approx(size, rel=0.02)
 
 
-def test_fine_tuning_lowers_the_risk_in_few_compilations(demo_run, tmp_path):
+def test_fine_tuning_lowers_the_risk_in_few_compilations(demo_run, tmp_path, monkeypatch):
     start = demo_run("lbow_gumbel")
     origin = Model.load(start).config
     settings = {"objective": "risk", "init_from": str(start), "max_steps": 60, "novelty": 0.3}
     settings |= {"learning_rate": 0.003, "batch_size": 8, "bags": 2, "outputs_per_bag": 4}
-    compiled = risk._risk_and_entropy._cache_size()
+    chex.clear_trace_counter()
+    counted = chex.assert_max_traces(risk._risk_and_entropy.__wrapped__, 6)
+    monkeypatch.setattr(risk, "_risk_and_entropy", jax.jit(counted))
     after = train(make_config("tiny", settings, origin), tmp_path)
-    assert risk._risk_and_entropy._cache_size() - compiled <= 6
+    risks = [
+        point["risk"] for point in read_tensors(tmp_path / "checkpoint.safetensors")[1]["curves"]
+    ]
+    assert np.mean(risks[-3:]) < risks[0] - 0.3
     before = json.loads((start / "metrics.json").read_text())
     assert after["clean"]["self_bleu"] < before["clean"]["self_bleu"] - 3
     assert after["clean"]["bleu4"] > before["clean"]["bleu4"] - 8

@@ -1,5 +1,3 @@
-import functools
-
 import chex
 import jax
 import numpy as np
@@ -10,9 +8,9 @@ from lbow_jax.data import demo
 from lbow_jax.data.batches import Batches
 from lbow_jax.data.tokenizer import Tokenizer
 from lbow_jax.data.vocabulary import Vocabulary
-from lbow_jax.nn.network import Network
+from lbow_jax.nn.models import build_network
 from lbow_jax.training.settings import TrainConfig
-from lbow_jax.training.step import init_state, jitted_init_state, jitted_train_step, train_step
+from lbow_jax.training.step import Learner, jitted_init_state, jitted_step
 from tests.lbow_jax.toys import random_batch, random_params, toy_network
 
 
@@ -23,15 +21,15 @@ def test_the_step_compiles_once_keeps_its_types_and_draws_fresh_noise():
     @jax.jit
     @chex.assert_max_traces(n=1)
     def step(state, batch):
-        return train_step(network, config, state, batch)
+        return Learner(network, config).step(state, batch)
 
-    start = jitted_init_state(network, config)
+    start = jitted_init_state(Learner(network, config))
     state, first = step(start, random_batch(network))
     state, second = step(state, random_batch(network))
     state, _ = step(state, random_batch(network, seed=1))
     chex.assert_trees_all_equal_shapes_and_dtypes(state, start)
     assert state.step == 3
-    assert first.words != second.words
+    assert first["words"] != second["words"]
     chex.assert_trees_all_equal(step(start, random_batch(network))[1], first)
 
 
@@ -50,34 +48,38 @@ def test_updates_and_their_average_match_pytorch():
     config = make_config(
         "small", {**sizes, "dropout": 0.0, "warmup_steps": 3, "learning_rate": 0.02}
     )
-    network = Network(config.model, 23)
+    network = build_network(config.model, 23)
     params = random_params(network)
-    shapes = jax.eval_shape(functools.partial(init_state, network, config.train))
+    shapes = jax.eval_shape(Learner(network, config.train).init_state)
     state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
     state = state._replace(params=params, average=params)
     trainer = TorchTrainer(config, params, "cpu")
-    step = jax.jit(functools.partial(train_step, network, config.train))
+    step = jax.jit(Learner(network, config.train).step)
     for seed in range(6):
         batch = random_batch(network, seed=seed)
         state, losses = step(state, batch)
-        assert float(losses.words) == pytest.approx(float(trainer.step(batch)), rel=1e-4)
-    np.testing.assert_allclose(state.average["embedding"], trainer.average[0].numpy(), atol=1e-4)
+        assert float(losses["words"]) == pytest.approx(float(trainer.step(batch)), rel=1e-4)
+    np.testing.assert_allclose(
+        state.average["decoder"]["words"]["embedding"], trainer.average[0].numpy(), atol=1e-4
+    )
 
 
-@pytest.mark.parametrize("model", ["seq2seq", "seq2seq_attn", "vae", "bow_hard", "cheating_bow"])
+@pytest.mark.parametrize(
+    "model", ["seq2seq", "seq2seq_attn", "vae", "bow_hard", "cheating_bow", "transformer"]
+)
 def test_each_baseline_learns_to_use_its_input(model):
     sizes = {"width": 32, "neighbours": 1, "batch_size": 16, "learning_rate": 0.02}
     config = make_config("tiny", {"model": model, **sizes})
     groups = [list(map(Tokenizer().tokenize, group)) for group in demo.generate(1500)]
     vocabulary = Vocabulary.build((s for group in groups for s in group), min_count=1)
     batches = Batches(groups, vocabulary, {"a", "the"}, config.model, config.train)
-    network = Network(config.model, len(vocabulary))
-    state = jitted_init_state(network, config.train, batches.word_frequencies())
+    learner = Learner(build_network(config.model, len(vocabulary)), config.train)
+    state = jitted_init_state(learner, batches.word_frequencies())
     for step in range(250):
-        state, _ = jitted_train_step(network, config.train, state, batches[step], None)
+        state, _ = jitted_step(learner, state, batches[step], None)
 
     def loss(inputs):
         batch, copy = inputs._replace(targets=batches[250].targets), jax.tree.map(np.array, state)
-        return jitted_train_step(network, config.train, jax.device_put(copy), batch, None)[1].words
+        return jitted_step(learner, jax.device_put(copy), batch, None)[1]["words"]
 
     assert loss(batches[250]) < min(2.0, loss(batches[251]) - 0.1)

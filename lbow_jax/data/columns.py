@@ -12,13 +12,14 @@ _SENTENCES = re.compile(
     r"|sentence|sent|text|question|caption|phrase|string|rewrite|variant|alternative|first|second"
     r")s? ?){1,4}[0-9ab]{0,2}|[sq] ?\d"
 )
+_SOURCE = re.compile("s(ou)?rc|orig|input")
 _LABEL = re.compile(r"(noisy )?labels?|quality|is (duplicate|paraphrase)")
 _ID = re.compile(r"(.* |q)?(id|idx|index|no|nr|number) ?\d*|unnamed 0|date|year")
 _REMARK = re.compile("(topic|category|domain|genre|tag|lang|language|author|by|url|note|comment)s?")
 _CONTRAST = re.compile("neg|^no[nt]|contra|hypoth|answer|respon|reply|summ|transl|context|intent")
 _VERDICT = re.compile("label|score|judg|relat|rating|verdict|class|match|simil|valid|correct|^is ")
 _POSITIVE = re.compile("(?i)1|y(es)?|true|entail.*|paraphrase|duplicate|same|similar|good|pos.*ive")
-_SCORE = re.compile(r"[-+]?\d*[.,]?\d+(e-?\d+| ?%|/\d+)?")
+_SCORE = re.compile(r"[-+]?(\d*[.,])?\d+(e-?\d+| ?%|/\d+)?$")
 _NUMBER = re.compile(r"[-+]?\d[-\d.,:/ ]*")
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Two of these characters count as a word.
 _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\W\d_][^\s{_UNSPACED}]*")
@@ -45,6 +46,9 @@ class Column:
         divided = r"|.*(\||[.?!] *[;\n]).+" if self.name.endswith("s") else ""
         self.has_lists = any(re.fullmatch(rf"(?s)\[\s*(['\"].*)?\]{divided}", v) for v in values)
 
+    def cell(self, row: Row) -> str:
+        return row.cells[self.place].strip() if self.place < len(row.cells) else ""
+
     def holds_sentences(self, beside: Sequence["Column"]) -> bool:
         """Short cells are tags, unless they vary and those beside them are short too."""
         top = max(column.weight for column in beside)
@@ -57,8 +61,7 @@ class Column:
         """Whether it could say which rows are paraphrases, by its name or by its few values."""
         is_choice = 1 < len(set(self.values)) < min(6, len(self.values))
         is_named = _VERDICT.search(self.name) or (is_choice and not _REMARK.fullmatch(self.name))
-        is_score = any(_SCORE.fullmatch(value) for value in self.values)
-        return bool(is_named or is_score or any(map(_POSITIVE.fullmatch, self.values)))
+        return bool(is_named) or any(_SCORE.match(v) or _POSITIVE.fullmatch(v) for v in self.values)
 
 
 def _name(title: str) -> str:
@@ -79,12 +82,12 @@ def find_header(rows: Sequence[Row]) -> Row | None:
             return row
         if sum(_weight(cell) >= _SENTENCE_WEIGHT for cell in row.filled) > 1:
             break
-    first = wide[0].filled if wide[1:] else []
-    if all(map(_END.search, first)) or any(map(_NUMBER.fullmatch, first)):
+    first = [cell for cell in wide[0].filled if _name(cell) not in ("no", "nr")] if wide[1:] else []
+    if not first or any(_END.search(cell) or _NUMBER.fullmatch(cell) for cell in first):
         return None
     size = max(map(_weight, first))
     below = [any(_END.search(c) or _weight(c) > 2 * size for c in row.filled) for row in wide[1:]]
-    return wide[0] if size < _SENTENCE_WEIGHT and sum(below) >= 0.9 * len(below) else None
+    return wide[0] if size <= _SENTENCE_WEIGHT and sum(below) >= 0.9 * len(below) else None
 
 
 def plain_reading(columns: Sequence[Column], is_json: bool, is_grouped: bool) -> list[Column]:
@@ -101,9 +104,7 @@ def plain_reading(columns: Sequence[Column], is_json: bool, is_grouped: bool) ->
         is_clear = all(re.fullmatch(r"[\w-]+( \w)?", n) and not _CONTRAST.search(n) for n in names)
         is_clear &= len({re.sub(r"(?<![a-z])[a-z]$|[ _\d]+$", "", name) for name in names[1:]}) < 2
     if is_clear and all(c.holds_sentences(chosen) and (is_json or not c.has_lists) for c in chosen):
-        return sorted(
-            chosen, key=lambda c: (c.has_lists, not re.match("s(ou)?rc|orig|inp", c.name))
-        )
+        return sorted(chosen, key=lambda column: (column.has_lists, not _SOURCE.match(column.name)))
     return []
 
 

@@ -4,7 +4,6 @@ import ast
 import contextlib
 import logging
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from operator import eq, ge, gt, le, lt, ne
@@ -38,7 +37,7 @@ def read_groups(path: PathLike, config: DataConfig = _NO_FLAGS) -> list[Group]:
     for name, sign, value in tests:
         table.keep(table.find(name)[0], sign, value)
     for label in [c for c in table.columns if c.is_label and c not in told + chosen]:
-        if not (odd := {_value(_cell(row, label)) for row in table.rows} - {0, 1, ""}):
+        if not (odd := {_value(label.cell(row)) for row in table.rows} - {0, 1, ""}):
             table.keep(label, "=", "1")
             told.append(label)
         elif not names:
@@ -52,7 +51,8 @@ def read_groups(path: PathLike, config: DataConfig = _NO_FLAGS) -> list[Group]:
 
 class _Table:
     def __init__(self, path: PathLike, encoding: str, names: Sequence[str]) -> None:
-        self.name, rows = str(path), [row for row in tables.read_rows(path, encoding) if row.filled]
+        self.name, rows = str(path), tables.read_rows(path, encoding)
+        rows = [row for row in rows if row.filled or row.place == tables.KEYS]
         header = tables.row_with(names, rows) or find_header(rows)
         titles, start = (header.cells, rows.index(header) + 1) if header else ([], 0)
         self.rows = [row for row in rows[start:] if row.cells != titles]
@@ -62,17 +62,17 @@ class _Table:
         above = [row.place for i, row in enumerate(rows) if i < start or row.cells == titles]
         _report(self.name, above[self.is_json :], "of header")
         wide = [row for row in self.rows if len(row.filled) > 1] or self.rows
-        self._sample, cells = wide[0], defaultdict(list)
+        cells: dict[int, list[str]] = defaultdict(list)
         for row in wide:
             if row.may_be_prose and any(row.cells[len(titles) :]):
                 raise InputError(f"{path}, {row.place}: {tables.PROSE_ADVICE}")
             for place, cell in enumerate(row.cells):
                 cells[place] += [cell.strip()] if cell.strip() else []
-        titles = titles + [""] * (len(cells) - len(titles))
+        self._sample, titles = wide[0], titles + [""] * (len(cells) - len(titles))
         self.columns = [Column(place, title, cells[place]) for place, title in enumerate(titles)]
 
     def refusal(self, cause: str) -> InputError:
-        shown = ((c.place + 1, c.title, _cell(self._sample, c)) for c in self.columns[:50])
+        shown = ((c.place + 1, c.title, c.cell(self._sample)) for c in self.columns[:50])
         return InputError(
             f"{self.name}: {cause}. These are its columns, with {self._sample.place}:\n"
             + "".join(f"{number:4}  {title:24.24}  {cell!r:.60}\n" for number, title, cell in shown)
@@ -85,19 +85,23 @@ class _Table:
         return [self.columns[place] for place in places]
 
     def keep(self, column: Column, sign: str, text: str) -> None:
-        rows, self.rows, skipped, wanted = self.rows, [], [], _value(text)
-        for row in rows:
-            value = _value(_cell(row, column))
+        kept, skipped, wanted = [], [], _value(text)
+        for row in self.rows:
+            value = _value(column.cell(row))
             is_unordered = sign[0] in "<>" and isinstance(value, str)
             if is_unordered and value:
                 raise InputError(f"{self.name}, {row.place}: {value!r:.40} is not a number")
-            (skipped if is_unordered or not _SIGNS[sign](value, wanted) else self.rows).append(row)
-        if not self.rows:
+            if not is_unordered and _SIGNS[sign](value, wanted):
+                kept.append(row)
+            else:
+                skipped.append(row.place)
+        if not kept:
             raise self.refusal(f"no row has {column.flag}{sign}{text}")
-        _report(self.name, [row.place for row in skipped], f"without {column.flag}{sign}{text}")
+        _report(self.name, skipped, f"without {column.flag}{sign}{text}")
+        self.rows = kept
 
     def texts(self, row: tables.Row, column: Column) -> list[str]:
-        cell = _cell(row, column)
+        cell = column.cell(row)
         if not (column.has_lists and cell.startswith("[")):
             is_divided = column.has_lists and not self.is_json
             return re.split(r"\||(?<=[.?!]) *[;\n]", cell) if is_divided else [cell]
@@ -111,17 +115,13 @@ class _Table:
     def joined(self, found: Sequence[_Found], by: Column) -> Iterator[_Found]:
         groups: dict[str, dict[str, None]] = defaultdict(dict)
         for row, (place, texts) in zip(self.rows, found, strict=True):
-            if not (value := _cell(row, by)):
+            if not (value := by.cell(row)):
                 raise InputError(f"{self.name}, {place}: fill in column {by.flag}, or drop the row")
             is_id = any(map(str.isdigit, value))  # Its case may matter.
-            groups[value if is_id else _folded(value).rstrip(".")] |= dict.fromkeys(texts)
+            groups[value if is_id else tables.folded(value).rstrip(".")] |= dict.fromkeys(texts)
         for value, group in groups.items():
             parts = -(-len(group) // MAX_CELLS)  # One that is over the limit is dealt into several.
             yield from ((f"group {value}", list(group)[i::parts]) for i in range(parts))
-
-
-def _cell(row: tables.Row, column: Column) -> str:
-    return row.cells[column.place].strip() if column.place < len(row.cells) else ""
 
 
 def _test(text: str) -> tuple[str, str, str]:
@@ -131,12 +131,8 @@ def _test(text: str) -> tuple[str, str, str]:
     return found[1], found[2], found[3]
 
 
-def _folded(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-
-
 def _value(text: str) -> float | str:
-    text = _folded(text)
+    text = tables.folded(text)
     if re.fullmatch(r"(?!.*[1-9]\d{0,2},\d{3}$)[-+]?(\d+|\d*[.,]\d+)(e[-+]?\d+)?", text):
         return float(text.replace(",", "."))  # A decimal comma, but not that of 1,000.
     return {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}.get(text, text)

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, pairwise, tee
 from pathlib import Path
@@ -12,7 +13,7 @@ from lbow_jax.data import limits
 from semiring.files import WORKBOOKS, InputError, PathLike
 
 SAMPLE_LINES, TOP_ROWS = 1000, 20
-KEYS = "the keys"  # The place of the header that JSON objects get.
+KEYS = "the keys"  # The place of the header that JSON gets.
 QUOTING_ADVICE = 'Enclose the cell in quotation marks and double those inside it: "a ""b"" c".'
 PROSE_ADVICE = f"a separator here may be part of a sentence. {QUOTING_ADVICE}"
 _QUOTED_CELL = re.compile(r'(?<![^\t\n])"(?:[^"]++|"")*+"(?![^\t\n])')
@@ -29,10 +30,14 @@ class Row(NamedTuple):
         return [cell.strip() for cell in self.cells if cell.strip()]
 
 
+def folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
 def places(name: str, titles: Sequence[str]) -> list[int]:
     """Those of the columns that a name in any case, or a number from 1, stands for."""
     labels = map(str, range(1, len(titles) + 1)) if name.strip().isdecimal() else titles
-    return [i for i, own in enumerate(labels) if own.casefold().split() == name.casefold().split()]
+    return [place for place, label in enumerate(labels) if folded(label) == folded(name)]
 
 
 def row_with(names: Iterable[str], rows: Sequence[Row]) -> Row | None:
@@ -47,7 +52,7 @@ def rank_separators(lines: Sequence[str], candidates: str = "\t;,|") -> dict[str
     """How many rows each would divide, most first. A first line such as `sep=;` decides."""
     if lines and (declared := re.fullmatch(r'"?sep=([^"])"?', lines[0])):
         return {declared[1]: 1}
-    unquoted = _unquoted(lines[:SAMPLE_LINES]).split("\n")
+    unquoted = _unquoted(lines).split("\n")
     counts = {separator: sum(separator in line for line in unquoted) for separator in candidates}
     return dict(sorted(counts.items(), key=lambda item: -item[1]))
 
@@ -68,20 +73,17 @@ def read_rows(path: PathLike, encoding: str) -> list[Row]:
 
 def split_rows(lines: Iterable[str], separator: str, name: str, judged: int) -> Iterator[Row]:
     """Between tabs, the `judged` lines after the first quotation mark show whether it is text."""
-    lines, ahead, start = iter(lines), [], 1
-    for line in lines:
-        if '"' in line or separator != "\t":
-            ahead = [line, *islice(lines, judged)]
-            break
+    lines, start = iter(lines), 1
+    while (line := next(lines, None)) is not None and separator == "\t" and '"' not in line:
         yield _row(f"line {start}", line.split("\t"), name)
         start += 1
+    ahead = [] if line is None else [line, *islice(lines, judged)]
     for line in islice(lines, judged if "".join(ahead).count('"') % 2 else 0):  # To a cell's end.
         ahead.append(line)
         if line.count('"') % 2:
             break
     if separator != "\t" or _marks_enclose_cells(ahead):
-        sample = _unquoted(ahead[:SAMPLE_LINES])
-        padded = separator in ",;|" and sample.count(f"{separator} ") == sample.count(separator)
+        padded = separator in ",;|" and not re.search(f"[{separator}](?! )", _unquoted(ahead))
         yield from _quoted_rows(chain(ahead, lines), separator, name, padded, start)
     else:
         for number, line in enumerate(chain(ahead, lines), start):
@@ -95,7 +97,7 @@ def _row(place: str, cells: list[str], name: str, **facts: bool) -> Row:
 
 
 def _unquoted(lines: Sequence[str]) -> str:
-    return re.sub(r'"[^"]*"', '"', "\n".join(lines))
+    return re.sub(r'"[^"]*"', '"', "\n".join(lines[:SAMPLE_LINES]))
 
 
 def _marks_enclose_cells(lines: Sequence[str]) -> bool:
@@ -140,14 +142,15 @@ def _continues(before: str, after: str) -> bool:
 
 
 def _json_rows(lines: Sequence[str], name: str) -> list[Row]:
-    """Lists are rows. The keys of objects become a header."""
+    """The header holds the keys of objects, and is empty above lists."""
     values = limits.json_values(lines, name)
     keys = list({key: 0 for _, value in values if isinstance(value, dict) for key in value})
-    rows = [_row(KEYS, keys, name)] if keys else []
+    rows = [_row(KEYS, keys, name)]
     for place, value in values:
         if not isinstance(value, dict if keys else list):
             raise InputError(f'{name}, {place}: expected all objects, or all as ["One.", "Two."]')
-        rows.append(_row(place, list(map(_text, map(value.get, keys) if keys else value)), name))
+        cells = map(value.get, keys) if isinstance(value, dict) else value
+        rows.append(_row(place, list(map(_text, cells)), name))
     return rows
 
 

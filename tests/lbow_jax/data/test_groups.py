@@ -117,6 +117,11 @@ def test_the_manuals_rows(read):
     assert read("a.csv", '"Well, one.",Another.') == [("Well, one.", "Another.")]
 
 
+def test_json_lists_have_no_header(read):
+    groups = [("Good morning", "Hello there"), *GROUPS]
+    assert read("a.json", json.dumps(groups)) == groups
+
+
 def test_a_wrapped_cell_may_hold_separators(read):
     text = 'id,source,target\n1,"Find x:\nf(x,y)=2,g(x)=3.",What is x here?\n'
     assert read("a.csv", text) == [("Find x: f(x,y)=2,g(x)=3.", "What is x here?")]

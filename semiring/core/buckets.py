@@ -15,15 +15,14 @@ from semiring.core.hypergraph import Hypergraph
 _MAX_TO_PAD = 2**17
 
 
-def call(function: Callable[..., Any], graph: Hypergraph, *per_edge: Any) -> Any:
+def call(function: Callable[..., Any], graph: Hypergraph, *per_edge: Any, **constants: Any) -> Any:
     """Calls a jitted `function(graph, *per_edge)`, on the padded graph if that saves compiling.
 
     Pass per-edge and per-node results through `resized`.
     """
-    if not worth_padding(graph.num_edges, (graph.heads, graph.root, per_edge)):
-        return function(graph, *per_edge)
-    padded = graph.padded()
-    return function(padded, *resized(per_edge, padded.num_edges))
+    if worth_padding(graph.num_edges, (graph.heads, graph.root, per_edge)):
+        graph = graph.padded()
+    return function(graph, *resized(per_edge, graph.num_edges), **constants)
 
 
 def worth_padding(size: int, tree: Any) -> bool:

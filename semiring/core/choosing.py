@@ -13,6 +13,7 @@ from jax import lax
 
 from semiring.core.posterior import Pair, flows, operands, root_visits
 from semiring.core.schedule import FIRST_EDGE, FIRST_ROW, Schedule
+from semiring.core.semirings import contenders
 from semiring.core.sweeps import downward, first_true, only_if, past_constants, take, upward
 
 
@@ -34,7 +35,7 @@ def _ranked_items(schedule: Schedule, scores: jax.Array, k: int) -> tuple[jax.Ar
     """Each row's `k` best scores, and a schedule with a row of one slot for each of them."""
     edges, tails, weights, table = operands(schedule, scores)
     num_tiles, arity, _, width = tails.shape
-    ranks = np.array(_contenders(arity, k), np.uint32).T
+    ranks = np.array(contenders(arity, k), np.uint32).T
 
     def step(tile_edges: jax.Array, children: list[jax.Array], _: jax.Array) -> Any:
         parts = (child[..., own] for child, own in zip(children, ranks, strict=True))
@@ -43,22 +44,15 @@ def _ranked_items(schedule: Schedule, scores: jax.Array, k: int) -> tuple[jax.Ar
 
     table = jnp.pad(table[:, None], ((0, 0), (0, k - 1)), constant_values=-jnp.inf)
     table, chosen = upward(step, tails, table, edges)
-    slots, contenders = jnp.divmod(chosen.reshape(num_tiles, 1, -1), ranks.shape[1])
+    slots, winners = jnp.divmod(chosen.reshape(num_tiles, 1, -1), ranks.shape[1])
 
     def at_slots(indices: jax.Array) -> jax.Array:
         return jnp.take_along_axis(indices.repeat(k, axis=-1), slots, axis=1, mode="clip")
 
     children = [
-        _item(at_slots(tails[:, i]), jnp.asarray(ranks[i])[contenders], k) for i in range(arity)
+        _item(at_slots(tails[:, i]), jnp.asarray(ranks[i])[winners], k) for i in range(arity)
     ]
     return table, schedule._replace(edges=at_slots(edges), tails=jnp.stack(children, axis=1))
-
-
-def _contenders(arity: int, k: int) -> list[tuple[int, ...]]:
-    """The tails' ranks that can reach the best `k`: (i, j) trails (i + 1)(j + 1) - 1 others."""
-    if not arity:
-        return [()]
-    return [(i, *rest) for i in range(k) for rest in _contenders(arity - 1, k // (i + 1))]
 
 
 def _item(rows: jax.Array, ranks: jax.Array, k: int) -> jax.Array:

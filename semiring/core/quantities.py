@@ -12,6 +12,7 @@ other, and `jnp.where` can mask it.
 """
 
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -85,7 +86,7 @@ def risk(graph: Hypergraph, scores: Any, losses: Any) -> jax.Array:
     2.0 [-1.  1.]
     """
     scores, losses = edge_scores(graph, scores), edge_array(graph, losses, "losses")
-    return call(_risk, graph, scores, losses)
+    return call(_expectation, graph, scores, losses, undefined=jnp.inf)
 
 
 def covariance(graph: Hypergraph, scores: Any, r: Any, s: Any) -> jax.Array:
@@ -120,7 +121,7 @@ def cross_entropy(graph: Hypergraph, scores: Any, other: Any) -> jax.Array:
 def kl_divergence(graph: Hypergraph, scores: Any, other: Any) -> jax.Array:
     """KL(P ‖ Q) = E[log P(d) - log Q(d)] in nats. `other` and +inf are as in `cross_entropy`."""
     scores, other = edge_scores(graph, scores), edge_scores(graph, other, "other")
-    return call(_kl_divergence, graph, scores, other)
+    return call(_cross_entropy, graph, scores, other, less_entropy=True)
 
 
 def viterbi(graph: Hypergraph, scores: Any) -> Best:
@@ -146,8 +147,7 @@ def top_k_counts(graph: Hypergraph, scores: Any, k: int) -> Best:
     >>> best.score.tolist(), best.counts.tolist()
     ([2.0, 1.0, -inf], [[0.0, 1.0], [1.0, 0.0], [0.0, 0.0]])
     """
-    ranked = functools.partial(_top_k_counts, k=check_size(k, "k"))
-    score, counts = call(ranked, graph, edge_scores(graph, scores))
+    score, counts = call(_top_k_counts, graph, edge_scores(graph, scores), k=check_size(k, "k"))
     return Best(score, resized(counts, graph.num_edges, axis=1))
 
 
@@ -157,8 +157,8 @@ def sample_counts(key: jax.Array, graph: Hypergraph, scores: Any) -> jax.Array:
     They are floats, and are zero if there is no derivation. A node that recurs
     chooses afresh at each visit. A union gets one sample from each root.
     """
-    sample = functools.partial(_sample_counts, key)
-    return resized(call(sample, graph, edge_scores(graph, scores)), graph.num_edges)
+    counts = call(functools.partial(_sample_counts, key), graph, edge_scores(graph, scores))
+    return resized(counts, graph.num_edges)
 
 
 def nan_if_undefined(graph: Hypergraph, uses: jax.Array, moment: jax.Array) -> jax.Array:
@@ -173,13 +173,14 @@ def graph_ids(graph: Hypergraph) -> jax.Array:
 
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Jits `function(graph, *arrays)`, which then sees arrays of one floating dtype."""
+    """Jits `function(graph, *arrays)`, which then sees one floating dtype. Keywords are static."""
 
     @functools.wraps(function)
-    def run(graph: Hypergraph, *arrays: jax.Array) -> Any:
-        return function(graph, *(array.astype(working_dtype(*arrays)) for array in arrays))
+    def run(graph: Hypergraph, *arrays: jax.Array, **constants: Any) -> Any:
+        dtype = working_dtype(*arrays)
+        return function(graph, *(array.astype(dtype) for array in arrays), **constants)
 
-    return staged(run)
+    return staged(run, tuple(inspect.getfullargspec(function).kwonlyargs))
 
 
 @_compiled
@@ -200,28 +201,21 @@ def _max_marginals(graph: Hypergraph, scores: jax.Array) -> jax.Array:
 
 
 @_compiled
-def _expectation(graph: Hypergraph, scores: jax.Array, values: jax.Array) -> jax.Array:
+def _expectation(
+    graph: Hypergraph, scores: jax.Array, values: jax.Array, *, undefined: float = jnp.nan
+) -> jax.Array:
     p = _choices(graph, scores)
-    return _if_defined(graph, p, _mean(graph, p.shares, values))
-
-
-@_compiled
-def _risk(graph: Hypergraph, scores: jax.Array, losses: jax.Array) -> jax.Array:
-    p = _choices(graph, scores)
-    return _if_defined(graph, p, _mean(graph, p.shares, losses), jnp.inf)
-
-
-def _mean(graph: Hypergraph, shares: jax.Array, values: jax.Array) -> jax.Array:
     if values.ndim > 1:
-        return _weighted_sum(graph, _edge_uses(graph, shares), values)
+        mean = _weighted_sum(graph, _edge_uses(graph, p.shares), values)
+        return _if_defined(graph, p, mean, undefined)
     # The upward pass would let a NaN or an infinity through a share of zero.
     unused = only_if(
         ~jnp.isfinite(values).all(),
-        lambda: _edge_uses(graph, lax.stop_gradient(shares)) == 0,
+        lambda: _edge_uses(graph, lax.stop_gradient(p.shares)) == 0,
         jnp.zeros_like(values, bool),
     )
     slots = posterior.to_slots(graph.schedules[0], jnp.where(unused, 0, values))
-    return _expected_total(graph, shares, slots)
+    return _if_defined(graph, p, _expected_total(graph, p.shares, slots), undefined)
 
 
 @_compiled
@@ -253,16 +247,12 @@ def _entropy(graph: Hypergraph, scores: jax.Array) -> jax.Array:
 
 
 @_compiled
-def _cross_entropy(graph: Hypergraph, scores: jax.Array, other: jax.Array) -> jax.Array:
+def _cross_entropy(
+    graph: Hypergraph, scores: jax.Array, other: jax.Array, *, less_entropy: bool = False
+) -> jax.Array:
     p, q = (posterior.choices(graph.schedules[0], each, True) for each in (scores, other))
-    finite = _if_defined(graph, p, _expected_total(graph, p.shares, _surprise(q)))
-    return jnp.where(_escapes_support(graph, scores, other), jnp.inf, finite)
-
-
-@_compiled
-def _kl_divergence(graph: Hypergraph, scores: jax.Array, other: jax.Array) -> jax.Array:
-    p, q = (posterior.choices(graph.schedules[0], each, True) for each in (scores, other))
-    finite = _if_defined(graph, p, _expected_total(graph, p.shares, _surprise(q) - _surprise(p)))
+    surprise = _surprise(q) - _surprise(p) if less_entropy else _surprise(q)
+    finite = _if_defined(graph, p, _expected_total(graph, p.shares, surprise))
     return jnp.where(_escapes_support(graph, scores, other), jnp.inf, finite)
 
 
@@ -284,9 +274,8 @@ def _viterbi(graph: Hypergraph, scores: jax.Array) -> Best:
     return _best(graph, scores)
 
 
-@functools.partial(staged, static=("k",))
+@_compiled
 def _top_k_counts(graph: Hypergraph, scores: jax.Array, *, k: int) -> Best:
-    scores = scores.astype(working_dtype(scores))
     fixed = lax.stop_gradient(scores)
     best, counts = choosing.ranked_uses(graph.schedules[0], fixed, k)
     # This is zero, and gives each score its counts as its gradient.

@@ -148,9 +148,9 @@ class KBest(Semiring):
     @classmethod
     def from_scores(cls, scores: Any, k: int) -> "KBest":
         """Lists that hold one score each."""
-        check_size(k, "k")
         scores = jnp.asarray(scores, _floating(scores))
-        return cls(jnp.pad(scores[..., None], _last_axis(scores, k - 1), constant_values=-jnp.inf))
+        lists = jnp.full_like(scores, -jnp.inf, shape=(*scores.shape, check_size(k, "k")))
+        return cls(lists.at[..., 0].set(scores))
 
     def zeros_like(self) -> "KBest":
         return KBest(jnp.full_like(self.scores, -jnp.inf))
@@ -162,9 +162,7 @@ class KBest(Semiring):
         return self._best_of(jnp.concatenate([self.scores, other.scores], axis=-1))
 
     def __mul__(self, other: "KBest") -> "KBest":
-        # Ranks (i, j) trail (i + 1)(j + 1) - 1 other pairs, so only about k log k can matter.
-        k = self.scores.shape[-1]
-        left, right = jnp.array([(i, j) for i in range(k) for j in range(k // (i + 1))]).T
+        left, right = jnp.array(contenders(2, self.scores.shape[-1])).T
         return self._best_of(self.scores[..., left] + other.scores[..., right])
 
     def _best_of(self, candidates: jax.Array) -> "KBest":
@@ -244,6 +242,13 @@ class SecondOrderExpectation(Semiring):
         return self.mean_r, self.mean_s, self.covariance
 
 
+def contenders(arity: int, k: int) -> list[tuple[int, ...]]:
+    """The tails' ranks that can reach the best `k`: (i, j) trails (i + 1)(j + 1) - 1 others."""
+    if not arity:
+        return [()]
+    return [(i, *rest) for i in range(k) for rest in contenders(arity - 1, k // (i + 1))]
+
+
 def _mixture(left: Any, right: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
     """log(e^left + e^right) and each side's share, with finite derivatives at -inf."""
     peak = jax.lax.stop_gradient(jnp.maximum(left, right))
@@ -265,7 +270,3 @@ def _floating(array: Any) -> Any:
 
 def _zeros(array: Any) -> jax.Array:
     return jnp.zeros_like(array, dtype=_floating(array))
-
-
-def _last_axis(array: jax.Array, after: int) -> list[tuple[int, int]]:
-    return [(0, 0)] * array.ndim + [(0, after)]

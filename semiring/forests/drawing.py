@@ -10,9 +10,9 @@ from semiring.core.best_edges import host_scores
 from semiring.core.derivations import pre_order
 from semiring.core.hypergraph import Hypergraph
 from semiring.core.pruning import prune
-from semiring.core.quantities import marginals
 from semiring.files import InputError
 from semiring.forests.forest import Forest
+from semiring.forests.posteriors import edge_posteriors
 
 _FONT = {"fontname": "Helvetica", "fontsize": "12"}
 _PALE, _DEEP = np.array([247, 251, 255]), np.array([8, 69, 148])
@@ -55,7 +55,7 @@ def draw(
     if scores is None:
         scores = forest.scores() if isinstance(forest, Forest) else np.zeros(graph.num_edges)
     scores = host_scores(graph, scores)
-    posteriors = np.asarray(marginals(graph, scores))
+    _, posteriors = edge_posteriors(graph, scores)
     outlined = [] if highlight is None else pre_order(graph, highlight)
     edges = np.flatnonzero(graph.host.heads >= 0)
     total = len(edges)
@@ -74,7 +74,7 @@ def draw(
         rings = "2" if node == root else "1"
         drawing.node(f"v{node}", _text(_node_label(forest, node)), peripheries=rings)
     for edge, head, row in zip(edges.tolist(), heads, tails, strict=True):
-        share = float(np.clip(np.nan_to_num(posteriors[edge]), 0, 1))
+        share = min(posteriors[edge], 1)
         colour = _HIGHLIGHT if edge in outlined else _LINE
         line = {"color": colour, "penwidth": f"{0.7 + 1.8 * share:.2f}"}
         drawing.node(

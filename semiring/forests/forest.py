@@ -18,6 +18,7 @@ from semiring.core.hypergraph import Hypergraph
 from semiring.files import InputError
 from semiring.forests.feature_names import abridged
 from semiring.forests.targets import Names, Targets, Template
+from semiring.forests.yields import yields
 
 _SLOT = re.compile(r"\{([0-9]+)\}")
 
@@ -185,20 +186,7 @@ class Forest:
 
     def words(self, derivation: Any) -> list[str]:
         """The yield of a `Derivation`, of `viterbi`'s result, or of an array of uses per edge."""
-        # In reversed pre-order, the expansions of an edge's tails are on top of the stack.
-        stack: list[Any] = []
-        for edge in reversed(derivations.pre_order(self.graph, derivation)):
-            template = self.targets[edge]
-            tails = [stack.pop() for symbol in template if isinstance(symbol, int)]
-            stack.append([tails[s] if isinstance(s, int) else s for s in reversed(template)])
-        words = []
-        while stack:
-            top = stack.pop()
-            if isinstance(top, str):
-                words.append(top)
-            else:
-                stack += top
-        return words
+        return list(yields(self.graph, self.targets, [derivation])[0])
 
     def k_best(self, scores: Any, k: int, *, distinct: bool = False) -> list[Derivation]:
         """The `k` best derivations; with `distinct`, the best of each of the `k` best strings."""

@@ -16,7 +16,7 @@ from semiring.core.hypergraph import Hypergraph, from_sorted_edges
 from semiring.files import InputError
 from semiring.forests import states
 from semiring.forests.forest import Forest
-from semiring.forests.states import END, FIRST_WORD, START, States
+from semiring.forests.states import END, FIRST_WORD, START, Mode, States
 from semiring.forests.targets import Names, Targets
 from semiring.forests.yields import Sentence, as_sentences, as_words, yields
 
@@ -157,7 +157,7 @@ def split_ngrams(
     ([0, 1, 2, 2, 2, 2], [0.0, 0.0, 0.0, 1.0, 0.0, 0.0])
     """
     order, max_edges = check_size(order, "order"), check_size(max_edges, "max_edges")
-    mode = states.FULL if references is None else states.MATCHING
+    mode = Mode.FULL if references is None else Mode.MATCHING
     sentences = [] if references is None else as_sentences(references)
     text = [code for words in sentences for code in (*_codes(forest, words), -1)]
     scores = None if scores is None else host_scores(forest.graph, scores)
@@ -192,7 +192,7 @@ def intersect(forest: Forest, sentence: Sentence, *, max_edges: int = 5_000_000)
     ([0, 1, 2, 2], None)
     """
     text = [START, *_codes(forest, sentence), END]
-    found = _run(forest, states.EXACT, 1, text, _liveness(forest.graph), np.inf, max_edges)
+    found = _run(forest, Mode.EXACT, 1, text, _liveness(forest.graph), np.inf, max_edges)
     if found.progress < 1:
         raise InputError(
             f"the intersection of {forest!r} with {len(text) - 2} words has over {max_edges} "
@@ -214,7 +214,7 @@ def _codes(forest: Forest, sentence: Sentence) -> list[int]:
 
 def _run(
     forest: Forest,
-    mode: int,
+    mode: Mode,
     order: int,
     text: list[int],
     regrets: np.ndarray,

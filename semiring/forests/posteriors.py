@@ -60,13 +60,13 @@ def ngram_posteriors(split: Split, scores: Any, *, tolerance: float = 1e-12) -> 
     shares, marginals = _distribution(split, scores)
     ngrams, counts = split.ngrams, _weighted_counts(split, marginals)
     posteriors, repeats = counts.copy(), counts.copy()
-    repeats[0] = np.inf
+    repeats[0], by_ngram = np.inf, _edges_by_ngram(split)
     for length in range(1, split.order + 1):
         ids = np.flatnonzero(ngrams.lengths == length)
         parts = np.minimum(repeats[ngrams.prefixes[ids]], repeats[ngrams.suffixes[ids]])
         repeats[ids] = np.minimum(parts, counts[ids])
         ids = ids[repeats[ids] > tolerance]
-        posteriors[ids] = _occurrence(split, ids, shares, exact=True)
+        posteriors[ids] = _occurrence(split.graph.host, by_ngram, ids, shares, exact=True)
         repeats[ids] = counts[ids] - posteriors[ids]
     return np.minimum(posteriors, 1.0)
 
@@ -78,8 +78,8 @@ def one_pass_posteriors(split: Split, scores: Any) -> np.ndarray:
     of any such edge below it. That is exact if no derivation repeats the n-gram. Otherwise it errs
     in both directions, and can exceed 1.
     """
-    ids = np.arange(len(split.ngrams))
-    return _occurrence(split, ids, _distribution(split, scores)[1], exact=False)
+    ids, marginals = np.arange(len(split.ngrams)), _distribution(split, scores)[1]
+    return _occurrence(split.graph.host, _edges_by_ngram(split), ids, marginals, exact=False)
 
 
 def string_log_probability(forest: Forest, scores: Any, sentence: Sentence) -> Any:
@@ -116,52 +116,27 @@ def _weighted_counts(split: Split, marginals: np.ndarray) -> np.ndarray:
     return np.bincount(counts.indices, weights, counts.shape[1]).astype(np.float64, copy=False)
 
 
-def _occurrence(split: Split, ids: np.ndarray, weights: np.ndarray, *, exact: bool) -> np.ndarray:
-    if not len(ids):
-        return np.zeros(0)
-    edges, offsets = _edges_by_ngram(
-        split.counts.indptr, split.counts.indices, ids, len(split.ngrams)
-    )
-    return _occurrence_passes(split.graph.host, edges, offsets, weights, exact)
+def _edges_by_ngram(split: Split) -> tuple[np.ndarray, np.ndarray]:
+    """The edges that introduce n-gram `i` are `edges[offsets[i]:offsets[i + 1]]`."""
+    columns = split.counts.tocsc()
+    return columns.indices, columns.indptr
 
 
 @numba.njit(cache=True)
-def _edges_by_ngram(
-    rows: np.ndarray, ngrams: np.ndarray, ids: np.ndarray, num_ngrams: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The edges that introduce `ids[i]` are `edges[offsets[i]:offsets[i + 1]]`."""
-    columns, offsets = np.full(num_ngrams, -1), np.zeros(len(ids) + 2, np.int64)
-    for column, ngram in enumerate(ids):
-        columns[ngram] = column
-    for ngram in ngrams:
-        offsets[columns[ngram] + 2] += columns[ngram] >= 0
-    for column in range(len(ids)):
-        offsets[column + 2] += offsets[column + 1]
-    edges = np.empty(offsets[-1], np.int64)
-    for edge in range(len(rows) - 1):
-        for slot in range(rows[edge], rows[edge + 1]):
-            column = columns[ngrams[slot]]
-            if column >= 0:
-                edges[offsets[column + 1]] = edge
-                offsets[column + 1] += 1
-    return edges, offsets[:-1]
-
-
-@numba.njit(cache=True)
-def _occurrence_passes(
-    host: Topology, edges: np.ndarray, offsets: np.ndarray, weights: np.ndarray, exact: bool
+def _occurrence(
+    host: Topology, by_ngram: tuple[Any, Any], ids: np.ndarray, weights: np.ndarray, exact: bool
 ) -> np.ndarray:
-    """Carries up, for each n-gram, the chance that a node's yield has it (`weights` are shares).
+    """Carries up, for each of `ids`, the chance that a node's yield has it (`weights` are shares).
 
     If not `exact`, it carries the largest marginal of an edge that introduces the n-gram instead.
     """
-    total = len(offsets) - 1
+    (edges, offsets), total = by_ngram, len(ids)
     result, row = np.zeros(total + _BLOCK), np.empty(_BLOCK)
     values, reached = np.empty((len(host.order), _BLOCK)), np.empty(len(host.order), np.bool_)
     for first in range(0, total, _BLOCK):
         masks = np.zeros(len(weights), np.int64)
         for column in range(first, min(first + _BLOCK, total)):
-            for slot in range(offsets[column], offsets[column + 1]):
+            for slot in range(offsets[ids[column]], offsets[ids[column] + 1]):
                 masks[edges[slot]] |= 1 << (column - first)
         for node in host.order:
             reached[node] = False

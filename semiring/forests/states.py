@@ -1,17 +1,12 @@
 """The compiled loop that splits each node by what its neighbours need to know of its yield.
 
-One loop serves three jobs, which differ only in the state:
-
-- `FULL`: the yield's first and last words, so that every n-gram belongs to one edge.
-- `MATCHING`: as much of those words as could still be part of an n-gram of a given text.
-- `EXACT`: where the yield first occurs in a given text. A yield that does not occur is dropped.
-
 A node that always begins the sentence writes the start symbol itself and needs no left state, and
 likewise at the end. So a lattice is split by history alone, and the root is never split.
 
 N-grams are the rows of a trie, held in one flat list. Row 0 is the empty n-gram.
 """
 
+import enum
 from typing import Any, NamedTuple
 
 import numba
@@ -21,10 +16,17 @@ from numba.extending import register_jitable
 from semiring.core.hashing import Table, lookup, new_table, store
 from semiring.core.topology import Topology
 
-FULL, MATCHING, EXACT = range(3)
 START, END, FIRST_WORD = 0, 1, 2  # Word i of the vocabulary has the code FIRST_WORD + i.
 PREFIX, SUFFIX, WORD, LENGTH, _GROWS, _SLOT, WIDTH = range(7)  # The trie's columns.
 _LEFTWARD, _RIGHTWARD, _BOTH_WAYS = 1, 2, 4  # The sides on which an n-gram is part of a longer one.
+
+
+class Mode(enum.Enum):
+    """The loop's three jobs, which differ only in what a state holds."""
+
+    FULL = 0  # The yield's first and last words, so that every n-gram belongs to one edge.
+    MATCHING = 1  # As much of those words as could still be part of an n-gram of a given text.
+    EXACT = 2  # Where the yield first occurs in a given text. One that does not occur is dropped.
 
 
 class Templates(NamedTuple):
@@ -59,7 +61,7 @@ class States(NamedTuple):
 def split_states(
     host: Topology,
     templates: Templates,
-    mode: int,
+    mode: Mode,
     order: int,
     text: np.ndarray,
     regrets: np.ndarray,
@@ -74,7 +76,7 @@ def split_states(
     """
     arity = host.tails.shape[1]
     begins, ends = _anchors(host, templates, regrets)
-    trie, children = _trie_of(text if mode == MATCHING else text[:0], order, mode == FULL)
+    trie, children = _trie_of(text if mode == Mode.MATCHING else text[:0], order, mode == Mode.FULL)
     spans = np.zeros((len(host.order), 2), np.int64)  # Each old node's range of new nodes.
     lefts, rights, ranked, losses = [0][:0], [0][:0], [0][:0], [0.0][:0]
     heads, tails, origin, new_regrets = [0][:0], [0][:0], [0][:0], [0.0][:0]
@@ -118,13 +120,13 @@ def split_states(
                         turn, ready = wheel - 1, False
                         break
                 if ready:
-                    if mode == EXACT:
+                    if mode == Mode.EXACT:
                         left, right = _locate(text, symbols[:size], chosen)
                         turn = turn if left >= 0 else right - 1
                     else:
                         left, right = _scan(
-                            trie, children, order, mode == FULL, symbols[:size], chosen, fragment,
-                            ngrams, counts,
+                            trie, children, order, mode == Mode.FULL, symbols[:size], chosen,
+                            fragment, ngrams, counts,
                         )  # fmt: skip
                         left = 0 if begins[node] else left & ~1 if ends[node] else left
                         right = 0 if ends[node] else right

@@ -1,18 +1,27 @@
 """Grammars in the text format of Joshua and cdec: `[X] ||| source ||| target ||| features`."""
 
+import io
 import itertools
 import math
+import os
 import re
 from collections.abc import Iterator
 
-from semiring.files import InputError, PathLike, name_of, read_lines, write_atomically
+from semiring.files import (
+    InputError,
+    PathLike,
+    decode_lines,
+    name_of,
+    open_binary,
+    write_atomically,
+)
 from semiring.formats.text import is_number, split_fields
 from semiring.translation import limits
 from semiring.translation.grammar.rules import Grammar, Rule, rule_text
+from semiring.translation.grammar.scanner import NONTERMINAL, SLOT, bare_name, scan
 
 _BAR = "|||"
-_NONTERMINAL = re.compile(r"\[(.+?)(?:,([0-9]{1,9}))?\]")
-_SLOT = re.compile(r"\[(?:(.+),)?([0-9]{1,9})\]")
+_BLOCK_SIZE = 2**20
 
 
 def read_grammar(path: PathLike, *, joshua_owner: str | None = None) -> Grammar:
@@ -29,16 +38,36 @@ def read_grammar(path: PathLike, *, joshua_owner: str | None = None) -> Grammar:
         place among the bare ones. By default they are read as cdec does: unchanged, and named
         `PhraseModel_0` and on by their place among all the rule's features.
     """
+    # A pipe could not be read again.
+    if os.path.isfile(path) and (blocks := _read_blocks(path, joshua_owner)):
+        return blocks[0] if len(blocks) == 1 else Grammar.join(blocks)
+    with open_binary(path) as stream:
+        return Grammar.from_rules(_rules(stream, name_of(path), joshua_owner))
 
-    def rules() -> Iterator[Rule]:
-        for number, line in enumerate(read_lines(path, max_length=limits.LINE_LENGTH), 1):
-            if line.strip() and not line.lstrip().startswith("#"):
-                try:
-                    yield parse_rule(line, joshua_owner=joshua_owner)
-                except InputError as error:
-                    raise InputError(f"{name_of(path)}, line {number}: {error}") from None
 
-    return Grammar.from_rules(rules())
+def _read_blocks(path: PathLike, joshua_owner: str | None) -> list[Grammar]:
+    """None at all if the file has a mistake, or if its lines do not end in the byte for LF."""
+    blocks = []
+    with open_binary(path) as stream:
+        while block := stream.read(_BLOCK_SIZE) + stream.readline(_BLOCK_SIZE):
+            if not block.endswith(b"\n") and stream.peek(1):
+                return []
+            rules = _rules(io.BufferedReader(io.BytesIO(block)), "", joshua_owner)
+            lines = block if block.endswith(b"\n") else block + b"\n"
+            try:
+                blocks.append(scan(lines, joshua_owner) or Grammar.from_rules(rules))
+            except InputError:
+                return []
+    return blocks
+
+
+def _rules(stream: io.BufferedReader, name: str, joshua_owner: str | None) -> Iterator[Rule]:
+    for number, line in enumerate(decode_lines(stream, name, max_length=limits.LINE_LENGTH), 1):
+        if line.strip() and not line.lstrip().startswith("#"):
+            try:
+                yield parse_rule(line, joshua_owner=joshua_owner)
+            except InputError as error:
+                raise InputError(f"{name}, line {number}: {error}") from None
 
 
 def parse_rule(line: str, *, joshua_owner: str | None = None) -> Rule:
@@ -54,7 +83,7 @@ def parse_rule(line: str, *, joshua_owner: str | None = None) -> Rule:
         start = end + 1
     if len(fields) < 4:  # Bars with spaces round them come first, since a word may hold bars too.
         fields = [split_fields(field) for field in line.split(_BAR)]
-    head = _NONTERMINAL.fullmatch(fields[0][0]) if len(fields[0]) == 1 else None
+    head = NONTERMINAL.fullmatch(fields[0][0]) if len(fields[0]) == 1 else None
     if len(fields) < 3 or not head or head[2]:
         raise InputError(
             f"expected '[X] ||| source ||| target ||| features', but found {line[:60]!r}"
@@ -74,7 +103,7 @@ def _source(tokens: list[str]) -> tuple[list[str | int], list[str], dict[int, in
     tails: list[str] = []
     positions: dict[int, int] = {}
     for token in tokens:
-        if token[0] == "[" and (match := _NONTERMINAL.fullmatch(token)):
+        if token[0] == "[" and (match := NONTERMINAL.fullmatch(token)):
             index = int(match[2] or len(tails) + 1)
             if index in positions:
                 raise InputError(f"two nonterminals of the source have the index {index}")
@@ -90,7 +119,7 @@ def _target(tokens: list[str], tails: list[str], positions: dict[int, int]) -> l
     symbols: list[str | int] = []
     unused = dict(positions)
     for token in tokens:
-        match = _SLOT.fullmatch(token) if token[0] == "[" else None
+        match = SLOT.fullmatch(token) if token[0] == "[" else None
         # `[3]` is a word, such as a citation, in a rule that has no third nonterminal.
         if not match or (not match[1] and int(match[2]) not in positions):
             symbols.append(token)
@@ -114,9 +143,9 @@ def _features(tokens: list[str], joshua_owner: str | None) -> dict[str, float]:
         if name:
             named += 1
         elif joshua_owner is None:
-            name = f"PhraseModel_{len(features)}"
+            name = bare_name(len(features), None)
         else:
-            name, value = f"tm_{joshua_owner}_{len(features) - named}", -value
+            name, value = bare_name(len(features) - named, joshua_owner), -value
         if name in features:
             raise InputError(f"the feature {name!r} has two values")
         features[name] = value
@@ -125,6 +154,8 @@ def _features(tokens: list[str], joshua_owner: str | None) -> dict[str, float]:
 
 def _separated(token: str) -> list[str]:
     """cdec takes `;` for a space. Joshua lets a name have one, as in `pair_;=1`."""
+    if ";" not in token:
+        return [token]
     parts = [part for part in token.split(";") if part]
     return [token] if token.count("=") == 1 and not all(map(_is_feature, parts)) else parts
 

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -65,13 +65,24 @@ class Grammar:
     feature_names: Names
 
     def __post_init__(self) -> None:
+        self._convert()
+        self._check()
+
+    @classmethod
+    def _derived(cls, *fields: Any) -> "Grammar":
+        """For the parts of grammars, which need no second check."""
+        grammar = object.__new__(cls)
+        vars(grammar).update(zip(cls.__dataclass_fields__, fields, strict=True))
+        grammar._convert()
+        return grammar
+
+    def _convert(self) -> None:
         fields = vars(self)
         for name in ("labels", "source_words", "target_words", "feature_names"):
             fields[name] = Names(fields[name])
         for name in ("heads", "source", "source_offsets", "target", "target_offsets"):
             fields[name] = np.array(fields[name], np.int32)
         fields["features"] = scipy.sparse.csr_array(self.features, dtype=np.float64)
-        self._check()
 
     @classmethod
     def from_rules(cls, rules: Iterable[Rule]) -> "Grammar":
@@ -124,7 +135,7 @@ class Grammar:
             np.concatenate(columns),
             _chained([grammar.features.indptr for grammar in grammars]),
         )
-        return cls(
+        return cls._derived(
             *(Names(labels), Names(sources), Names(targets), np.concatenate(heads)),
             *(np.concatenate(source), _chained([g.source_offsets for g in grammars])),
             *(np.concatenate(target), _chained([g.target_offsets for g in grammars])),
@@ -163,7 +174,7 @@ class Grammar:
         """The grammar of the rules with these indices, which shares this one's vocabularies."""
         source, source_offsets = take_rows(self.source, self.source_offsets, rules)
         target, target_offsets = take_rows(self.target, self.target_offsets, rules)
-        return Grammar(
+        return self._derived(
             *(self.labels, self.source_words, self.target_words, self.heads[rules]),
             *(source, source_offsets, target, target_offsets),
             *(self.features[rules], self.feature_names),
@@ -172,6 +183,8 @@ class Grammar:
     def for_words(self, words: Iterable[str]) -> "Grammar":
         """The rules whose source words are all among `words`, found without visiting the rest."""
         ids = self.source_words.ids
+        if not len(self):
+            return self
         known = np.array(sorted({ids[word] for word in words if word in ids}), np.int64)
         rules = np.sort(take_rows(*self._by_rarest_word, np.append(0, known + 1))[0])
         symbols, offsets = take_rows(self.source, self.source_offsets, rules)
@@ -210,8 +223,8 @@ class Grammar:
         expected = (rules, len(self.feature_names.ids))
         if self.features.shape != expected or not np.isfinite(self.features.data).all():
             raise InputError(f"features must be finite, and of shape rules × names, {expected}")
-        owners, positions = _slots(self.source, self.source_offsets)
-        users, _ = _slots(self.target, self.target_offsets)
+        owners, positions = nonterminals(self.source, self.source_offsets)
+        users, _ = nonterminals(self.target, self.target_offsets)
         used = ~self.target[self.target < 0]
         if not (
             np.array_equal(owners, users)
@@ -240,16 +253,21 @@ def take_rows(
 
 def _renumbered(symbols: np.ndarray, names: Names, ids: dict[str, int]) -> np.ndarray:
     """The symbols from 0 up become those of `ids`, which grows. Negative ones stay."""
-    used, places = np.unique(symbols, return_inverse=True)
-    moved = [s if s < 0 else ids.setdefault(names[s], len(ids)) for s in used.tolist()]
-    return np.array(moved, np.int32)[places]
+    is_name = symbols >= 0
+    chosen, result = symbols[is_name], symbols.copy()
+    counts = np.bincount(chosen)
+    (used,) = counts.nonzero()
+    counts[used] = [ids.setdefault(names[symbol], len(ids)) for symbol in used.tolist()]
+    result[is_name] = counts[chosen]
+    return result
 
 
 def _chained(offsets: Sequence[np.ndarray]) -> np.ndarray:
     return np.append(0, np.concatenate([each[1:] - each[:-1] for each in offsets]).cumsum())
 
 
-def _slots(symbols: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def nonterminals(symbols: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each nonterminal, its rule and its rank among that rule's nonterminals."""
-    owners = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))[symbols < 0]
-    return owners, np.arange(len(owners)) - np.searchsorted(owners, owners)
+    before = np.append(0, (symbols < 0).cumsum())[offsets]
+    owners = np.arange(len(offsets) - 1).repeat(before[1:] - before[:-1])
+    return owners, np.arange(len(owners)) - before[owners]

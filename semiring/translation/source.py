@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from semiring.core.best_edges import has_derivation
 from semiring.files import InputError
 from semiring.forests.forest import Forest
 from semiring.formats import plf
@@ -88,7 +89,7 @@ def _without_empty_arcs(lattice: Forest) -> tuple[Arc, ...]:
 
     The result is no arcs at all only if no path has a word.
     """
-    if not lattice.k_best(lattice.scores(), 1):
+    if not has_derivation(lattice.graph, lattice.scores()):
         raise InputError("the lattice has no path from its start to its end")
     arcs, final = from_forest(lattice)
     steps = 0

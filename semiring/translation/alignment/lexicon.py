@@ -2,17 +2,17 @@
 
 from typing import NamedTuple, Self
 
-import numba
 import numpy as np
 import scipy.sparse
 
 from semiring.translation.alignment.corpus import ParallelCorpus
+from semiring.translation.compiling import helper, kernel
 
 # What a word costs if it was never linked to a word of the other side, nor left unlinked.
 _IMPOSSIBLE = 99.0
 
 
-@numba.njit(cache=True, inline="always")
+@helper
 def find_pair(offsets: np.ndarray, partners: np.ndarray, word: int, partner: int) -> int:
     """Where `partner` is in the sorted `partners[offsets[word]:offsets[word + 1]]`, or -1."""
     low, size = offsets[word], offsets[word + 1] - offsets[word]
@@ -60,16 +60,26 @@ def _costs(counts: np.ndarray, totals: np.ndarray | int) -> np.ndarray:
     return np.where(counts > 0, costs, _IMPOSSIBLE).astype(np.float32)
 
 
-@numba.njit(cache=True, nogil=True)
 def lexical_costs(lexicon: Lexicon, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """(rules, 2): the cost of the source side given the target side, and the converse.
 
     A side costs the sum of its words' least costs given a word of the other side or NULL.
     `sources` and `targets` have a row for each rule, in which negative symbols are no words.
     """
-    offsets, partners, costs, source_alone, target_alone = lexicon
     totals = np.zeros((len(sources), 2))
-    least = np.empty(sources.shape[1])
+    _add_costs(lexicon, sources, targets, np.empty(sources.shape[1]), totals)
+    return totals
+
+
+@kernel
+def _add_costs(
+    lexicon: Lexicon,
+    sources: np.ndarray,
+    targets: np.ndarray,
+    least: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    offsets, partners, costs, source_alone, target_alone = lexicon
     for rule in range(len(sources)):
         for i in range(sources.shape[1]):
             least[i] = source_alone[sources[rule, i]] if sources[rule, i] >= 0 else 0.0
@@ -84,6 +94,5 @@ def lexical_costs(lexicon: Lexicon, sources: np.ndarray, targets: np.ndarray) ->
                 if pair >= 0:
                     least[i], cost = min(least[i], costs[pair, 0]), min(cost, costs[pair, 1])
             totals[rule, 1] += cost
-        for cost in least:
-            totals[rule, 0] += cost
-    return totals
+        for i in range(len(least)):
+            totals[rule, 0] += least[i]

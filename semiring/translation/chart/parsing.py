@@ -6,10 +6,10 @@ finds the *applications* of groups: the edges of a hypergraph whose nodes are la
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from semiring.translation import limits
+from semiring.translation.compiling import FULL, capacities, helper, kernel, record
 from semiring.translation.grammar.rules import Grammar
 from semiring.translation.source import Source
 
@@ -17,7 +17,9 @@ _NO_SYMBOL = np.iinfo(np.int32).min
 _RULES, _GLUE = 0, 1  # The trie's roots.
 _ENTER, _LEAVE = -1, -2
 _UNSEEN, _ON_PATH, _LEFT = range(3)
-_Entry = tuple[int, int, int, int, float]
+# A prefix of a source side, matched over a span: the item that it extends, the node that it adds
+# or -1, and its arcs' score.
+_ITEM = record("prefix root shorter node", "score")
 
 
 class Trie(NamedTuple):
@@ -74,23 +76,45 @@ def parse(
     distances = np.where(np.eye(source.length + 1, dtype=bool), 0, np.inf)
     for start, end, _, _ in sorted(source.arcs):
         distances[:, end] = np.minimum(distances[:, end], distances[:, start] + 1)
-    fits, (nodes, heads, groups, tails, paths) = _parse(
-        trie,
+    size, num_labels = source.length + 1, len(grammar.labels)
+    lattice = (
         table,
-        np.searchsorted(table[:, 1], np.arange(source.length + 2)),
+        np.searchsorted(table[:, 1], np.arange(size + 1)),
         np.array([arc.score for arc in arcs], np.float64),
         distances <= (span_limit or source.length),
-        len(grammar.labels),
-        int(np.add.reduceat(grammar.source < 0, grammar.source_offsets[:-1]).max(initial=1)),
-        limits.ENTRIES,
     )
-    if not fits:
+    for capacity in capacities(limits.ENTRIES):
+        items = np.empty(capacity, _ITEM)
+        items[:2] = [(root, root, -1, -1, 0.0) for root in (_RULES, _GLUE)]
+        nodes, found = np.empty((2, capacity, 3), int)
+        waiting = np.zeros((size, size, 2), int)
+        waiting[range(size), range(size), 1] = [2] + [1] * source.length
+        stack = np.empty((2 * num_labels + len(trie.heads), 3), int)
+        scratch = waiting, np.full((size, num_labels), -1), np.empty(num_labels, int), stack
+        num_nodes, count = _parse(trie, *lattice, *scratch, items, nodes, found)
+        if count != FULL:
+            break
+    else:
         raise MemoryError("the chart is too large; lower the span limit")
+    nodes, (heads, groups, last) = nodes[:num_nodes].copy(), found[:count].T
+    arity = np.add.reduceat(grammar.source < 0, grammar.source_offsets[:-1]).max(initial=1)
+    tails, paths = _tails(items, last, arity), items["score"][last]
     order = np.argsort(heads, kind="stable")
     offsets = np.append(0, np.bincount(heads, minlength=len(nodes)).cumsum())
     whole = np.array([[0, source.length, grammar.labels.ids.get(goal, -1)]])
     root = int(np.flatnonzero((nodes == whole).all(axis=1)).max(initial=-1))
     return Chart(nodes, offsets, groups[order], tails[order], paths[order], rule_groups, root)
+
+
+def _tails(items: np.ndarray, last: np.ndarray, arity: int) -> np.ndarray:
+    """Follows each application's items back from the last, and gathers their nodes in order."""
+    tails, rows = np.full((len(last), arity), -1), np.arange(len(last))
+    while len(rows):
+        nodes, last = items["node"][last], items["shorter"][last]
+        longer = rows[nodes >= 0]
+        tails[longer, 1:], tails[longer, 0] = tails[longer, :-1], nodes[nodes >= 0]
+        rows, last = rows[last > _GLUE], last[last > _GLUE]
+    return tails
 
 
 def _build_trie(grammar: Grammar, first_glue: int) -> tuple[Trie, np.ndarray]:
@@ -114,7 +138,7 @@ def _build_trie(grammar: Grammar, first_glue: int) -> tuple[Trie, np.ndarray]:
     return trie, rule_groups
 
 
-@numba.njit(cache=True)
+@helper
 def _extended(symbols: np.ndarray, extensions: np.ndarray, prefix: int, symbol: int) -> int:
     """The prefix that is `prefix` and then `symbol`, or -1."""
     low, high = extensions[prefix], extensions[prefix + 1]
@@ -126,133 +150,112 @@ def _extended(symbols: np.ndarray, extensions: np.ndarray, prefix: int, symbol: 
     return -1
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _parse(
     trie: Trie,
     arcs: np.ndarray,
     arcs_by_end: np.ndarray,
     arc_scores: np.ndarray,
     is_short: np.ndarray,
-    num_labels: int,
-    arity: int,
-    max_entries: int,
-) -> tuple[bool, tuple[np.ndarray, ...]]:
-    """Gives up by returning False, because Numba does not free memory when it raises."""
+    waiting: np.ndarray,
+    node_at: np.ndarray,
+    status: np.ndarray,
+    stack: np.ndarray,
+    items: np.ndarray,
+    nodes: np.ndarray,
+    found: np.ndarray,
+) -> tuple[int, int]:
+    """Fills `nodes`, and `found` with each application's head, group and last item; counts both.
+
+    `waiting` has where each span's items start and stop, and `node_at` the node of each start and
+    label, of which only those from `first_here` on end at the present position.
+    """
     symbols, extensions, groups, group_heads = trie
-    size = len(is_short)
-    # A dotted item is a prefix of a source side, matched over a span:
-    # (prefix, its root, the item that it extends, the node that it adds or -1, its arcs' score).
-    dotted = [(_RULES, _RULES, -1, -1, 0.0), (_GLUE, _GLUE, -1, -1, 0.0)]
-    waiting = np.zeros((size, size, 2), np.int64)  # The items of each span that can go on.
-    for start in range(size):
-        waiting[start, start, 1] = 2 if start == 0 else 1
-    nodes = [(0, 0, 0)][:0]
-    node_at = np.full((size, num_labels), -1)  # Only ids from `first_here` on are current.
-    found = [(0, 0, 0, 0, 0.0)][:0]  # (head, group, the last item, the last node or -1, score)
-    for end in range(1, size):
-        first_here = len(nodes)
+    num_items, num_nodes, count, room = 2, 0, 0, len(items)
+    for end in range(1, len(is_short)):
+        first_here = num_nodes
         for start in range(end - 1, -1, -1):
-            short, first_node, first_item = is_short[start, end], len(nodes), len(dotted)
+            short, first_node, first_item = is_short[start, end], num_nodes, num_items
             if start and not short:
                 continue
-            matches = dotted[:0]
             for arc in range(arcs_by_end[end], arcs_by_end[end + 1]):
                 middle = arcs[arc, 0]
                 for item in range(waiting[start, middle, 0], waiting[start, middle, 1]):
-                    prefix, root, _, _, score = dotted[item]
-                    longer = _extended(symbols, extensions, prefix, arcs[arc, 2])
-                    if longer >= 0 and (short or root == _GLUE):
-                        matches.append((longer, root, item, -1, score + arc_scores[arc]))
+                    longer = _extended(symbols, extensions, items[item].prefix, arcs[arc, 2])
+                    if longer >= 0 and (short or items[item].root == _GLUE):
+                        if num_items == room:
+                            return FULL, FULL
+                        num_items = _add(items, num_items, longer, item, -1, arc_scores[arc])
             for middle in range(start + 1, end):
                 if not is_short[middle, end]:
                     continue
                 for item in range(waiting[start, middle, 0], waiting[start, middle, 1]):
-                    prefix, root, _, _, score = dotted[item]
+                    prefix = items[item].prefix
                     for longer in range(extensions[prefix], extensions[prefix + 1]):
-                        if symbols[longer] >= 0 or not (short or root == _GLUE):
+                        if symbols[longer] >= 0 or not (short or items[item].root == _GLUE):
                             break
-                        if node_at[middle, ~symbols[longer]] >= first_here:
-                            node = node_at[middle, ~symbols[longer]]
-                            matches.append((longer, root, item, node, score))
+                        node = node_at[middle, ~symbols[longer]]
+                        if node >= first_here:
+                            if num_items == room:
+                                return FULL, FULL
+                            num_items = _add(items, num_items, longer, item, node, 0.0)
 
-            for match in matches:
-                prefix, _, item, node, score = match
-                if extensions[prefix] < extensions[prefix + 1]:
-                    dotted.append(match)
-                for group in range(groups[prefix], groups[prefix + 1]):
+            depth = 0
+            for item in range(first_item, num_items):
+                for group in range(groups[items[item].prefix], groups[items[item].prefix + 1]):
+                    if count == room:
+                        return FULL, FULL
                     label = group_heads[group]
-                    if node_at[start, label] < first_here:
-                        node_at[start, label] = len(nodes)
-                        nodes.append((start, end, label))
-                    found.append((node_at[start, label], group, item, node, score))
+                    if node_at[start, label] < first_node:
+                        node_at[start, label], status[label] = num_nodes, _UNSEEN
+                        depth = _push(stack, depth, num_nodes, _ENTER, 0)
+                        num_nodes = _push(nodes, num_nodes, start, end, label)
+                    count = _push(found, count, node_at[start, label], group, item)
 
-            roots = range(_RULES if short else _GLUE, waiting[start, start, 1])
-            _start_rules(trie, roots, first_node, nodes, node_at[start], dotted, found)
-            waiting[start, end, 0], waiting[start, end, 1] = first_item, len(dotted)
-            if max(len(dotted), len(found)) > max_entries:
-                return False, _as_arrays(nodes, dotted, found[:0], arity)
-    return True, _as_arrays(nodes, dotted, found, arity)
-
-
-@numba.njit(cache=True)
-def _start_rules(
-    trie: Trie,
-    roots: range,
-    first_node: int,
-    nodes: list[tuple[int, int, int]],
-    node_of: np.ndarray,
-    dotted: list[_Entry],
-    found: list[_Entry],
-) -> None:
-    """Begins the rules whose first symbol is a node of the newest span, and applies unary ones.
-
-    The walk is depth first, so a rule whose head is on the path would close a cycle. Each step is
-    (node, the group to apply to it or `_ENTER` or `_LEAVE`, the group's root).
-    """
-    symbols, extensions, groups, group_heads = trie
-    status = [_UNSEEN] * (len(nodes) - first_node)
-    stack = [(node, _ENTER, 0) for node in range(first_node, len(nodes))]
-    while stack:
-        node, step, root = stack.pop()
-        start, end, label = nodes[node]
-        if step >= 0:
-            if node_of[group_heads[step]] < first_node:
-                node_of[group_heads[step]] = len(nodes)
-                nodes.append((start, end, group_heads[step]))
-                status.append(_UNSEEN)
-            head = node_of[group_heads[step]]
-            if status[head - first_node] != _ON_PATH:
-                found.append((head, step, root, node, 0.0))
-                stack.append((head, _ENTER, 0))
-        elif step == _LEAVE:
-            status[node - first_node] = _LEFT
-        elif status[node - first_node] == _UNSEEN:
-            status[node - first_node] = _ON_PATH
-            stack.append((node, _LEAVE, 0))
-            for root in roots:
-                prefix = _extended(symbols, extensions, root, ~label)
-                if prefix >= 0:
-                    if extensions[prefix] < extensions[prefix + 1]:
-                        dotted.append((prefix, root, root, node, 0.0))
-                    for group in range(groups[prefix], groups[prefix + 1]):
-                        stack.append((node, group, root))
+            # Begin the rules whose first symbol is a new node, and apply the unary ones. The walk
+            # is depth first, so a rule whose head is on the path would close a cycle. Each step is
+            # (node, the group to apply to it or `_ENTER` or `_LEAVE`, the group's item).
+            while depth:
+                depth -= 1
+                node, step, item = stack[depth, 0], stack[depth, 1], stack[depth, 2]
+                if step >= 0:
+                    if count == room:
+                        return FULL, FULL
+                    label = group_heads[step]
+                    if node_at[start, label] < first_node:
+                        node_at[start, label], status[label] = num_nodes, _UNSEEN
+                        num_nodes = _push(nodes, num_nodes, start, end, label)
+                    if status[label] != _ON_PATH:
+                        count = _push(found, count, node_at[start, label], step, item)
+                        depth = _push(stack, depth, node_at[start, label], _ENTER, 0)
+                    continue
+                label = nodes[node, 2]
+                if step == _LEAVE:
+                    status[label] = _LEFT
+                elif status[label] == _UNSEEN:
+                    status[label], depth = _ON_PATH, _push(stack, depth, node, _LEAVE, 0)
+                    for root in range(_RULES if short else _GLUE, waiting[start, start, 1]):
+                        prefix = _extended(symbols, extensions, root, ~label)
+                        if prefix < 0:
+                            continue
+                        if num_items == room:
+                            return FULL, FULL
+                        for unary in range(groups[prefix], groups[prefix + 1]):
+                            depth = _push(stack, depth, node, unary, num_items)
+                        num_items = _add(items, num_items, prefix, root, node, 0.0)
+            waiting[start, end, 0], waiting[start, end, 1] = first_item, num_items
+    return num_nodes, count
 
 
-@numba.njit(cache=True)
-def _as_arrays(
-    nodes: list[tuple[int, int, int]], dotted: list[_Entry], found: list[_Entry], arity: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    heads, applied = np.full(len(found), 0), np.full(len(found), 0)
-    tails, paths = np.full((len(found), arity), -1), np.full(len(found), 0.0)
-    for index, (head, group, item, node, score) in enumerate(found):
-        heads[index], applied[index], paths[index] = head, group, score
-        while item >= 0:
-            if node >= 0:
-                for position in range(arity - 1, 0, -1):
-                    tails[index, position] = tails[index, position - 1]
-                tails[index, 0] = node
-            _, _, item, node, _ = dotted[item]
-    spans = np.full((len(nodes), 3), -1)
-    for node in range(len(nodes)):
-        spans[node, 0], spans[node, 1], spans[node, 2] = nodes[node]
-    return spans, heads, applied, tails, paths
+@helper
+def _add(items: np.ndarray, size: int, prefix: int, shorter: int, node: int, score: float) -> int:
+    item = items[size]
+    item.prefix, item.shorter, item.node = prefix, shorter, node
+    item.root, item.score = items[shorter].root, items[shorter].score + score
+    return size + 1
+
+
+@helper
+def _push(rows: np.ndarray, size: int, first: int, second: int, third: int) -> int:
+    rows[size, 0], rows[size, 1], rows[size, 2] = first, second, third
+    return size + 1

@@ -12,23 +12,30 @@ methods are one loop:
   candidate to its neighbours, so it tries every combination within the beam, and releases the best.
 """
 
-import heapq
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import scipy.sparse.csgraph
 
 from semiring.translation import limits
 from semiring.translation.chart.parsing import Chart
-from semiring.translation.lm.boundaries import combine
+from semiring.translation.compiling import FULL, capacities, helper, kernel, record
+from semiring.translation.lm.boundaries import BOUNDARY, combine
 from semiring.translation.settings import Search, SearchMethod
 
 _CUBE_PRUNING, _CUBE_GROWING, _BEAM = range(3)  # In the order of `SearchMethod`.
 _DEFAULT_BEAM_WIDTH = 4.0
 _MIXER = 0x1E3779B97F4A7C15
-_MAX_ORDER = 2**15  # An n-gram's length is an int16.
+
+# `one` and `other` are a candidate's children in a skew heap. `chain` is the next record in the
+# same `slot` of a hash table. A node's items form a list, through `next`.
+_CANDIDATE = record("application rule one other slot chain", "score gain priority", BOUNDARY)
+_ITEM = record("node next chain", "score", BOUNDARY)
+_EDGE = record("head application rule", "gain")
+# `caller` is the node that asked this one for an item, when there were `older` candidates.
+_NODE = record("heap buffer first last popped caller older seeded pops releases done", "best rise")
+_UNASKED = (-1, -1, -1, -1, -1, -1, 0, 0, 0, 0, 0, -math.inf, 0.0)
 
 
 class Rules(NamedTuple):
@@ -91,17 +98,27 @@ def run_search(
         width = _DEFAULT_BEAM_WIDTH * (abs(weight) or 1) if is_narrow else math.inf
     limit = min(search.pop_limit or limits.ENTRIES, limits.ENTRIES)
     method = list(SearchMethod).index(SearchMethod(search.method))
-    settings = method, int(limit), float(width), limits.ENTRIES
-    rows, tails, gains, nodes = _search(chart, scores, rules, table, float(weight), *settings)
-    if not len(rows):
+    settings = float(weight), method, int(limit), float(width)
+    for capacity in capacities(limits.ENTRIES):
+        candidates, items, edges = (np.empty(capacity, kind) for kind in (_CANDIDATE, _ITEM, _EDGE))
+        tails = np.empty((2, capacity + 1, chart.tails.shape[1]), int)
+        nodes = np.array([_UNASKED], _NODE).repeat(len(chart.nodes))
+        tables = np.full((2, 1 << (capacity // 4).bit_length()), -1, np.int32)
+        scratch = nodes, candidates, tails[0], *tables, np.empty(limits.ORDER, int)
+        count, size = _search(
+            chart, scores, rules, table, *settings, *scratch, items, edges, tails[1]
+        )
+        if count != FULL:
+            break
+    else:
         raise MemoryError("the search is too large; lower the pop limit or the beam width")
-    heads, applications, choices = rows.reshape(-1, 3).T
-    tails = tails.reshape(len(heads), -1)
+    heads, applications, choices, gains = (edges[name][:count] for name in _EDGE.fields)
+    nodes = items["node"][:size]
     root = int(np.argmax(nodes == chart.root))
-    return Edges(heads, tails, applications, choices, gains, nodes).under(root)
+    return Edges(heads, tails[1, :count], applications, choices, gains, nodes).under(root)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _search(
     chart: Chart,
     application_scores: np.ndarray,
@@ -111,38 +128,26 @@ def _search(
     method: int,
     limit: int,
     width: float,
-    max_entries: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Returns each edge's (head, application, rule), tails and gain, and each item's node.
-
-    Past `max_entries` it returns no edges, because Numba does not free memory when it raises.
-    """
+    nodes: np.ndarray,
+    candidates: np.ndarray,
+    candidate_tails: np.ndarray,
+    candidate_table: np.ndarray,
+    item_table: np.ndarray,
+    words: np.ndarray,
+    items: np.ndarray,
+    edges: np.ndarray,
+    edge_tails: np.ndarray,
+) -> tuple[int, int]:
+    """Fills `edges`, `edge_tails` and `items`, and returns the numbers of edges and of items."""
     offsets, groups, chart_tails, root = chart.offsets, chart.groups, chart.tails, chart.root
     rule_groups, rule_scores, rule_estimates, symbols, rule_offsets = rules
-    num_nodes, arity = len(offsets) - 1, chart_tails.shape[1]
-    # Candidates are (application, rule, score, gain, boundary), with `arity` tails each.
-    candidates, candidate_tails = [(0, 0, 0.0, 0.0, (0, 0, 0, 0.0))][:0], [0][:0]
-    edges, edge_tails, gains = [0][:0], [0][:0], [0.0][:0]
-    # Items, of which those of a node form a linked list.
-    boundaries, item_scores = [(0, 0, 0, 0.0)][:0], [0.0][:0]
-    item_nodes, next_items = [0][:0], [0][:0]
-    items, seen = {(-1, -1): -1}, {(-1, -1): -1}
-    # Nodes. Heaps and buffers hold (-priority, candidate).
-    heaps = [[(0.0, 0)][:0] for _ in range(num_nodes)]
-    buffers = [[(0.0, 0)][:0] for _ in range(num_nodes)]
-    first_items, last_items = np.full(num_nodes, -1), np.full(num_nodes, -1)
-    last_popped, seeded = np.full(num_nodes, -1), np.full(num_nodes, 0)
-    pops, releases, done = np.full(num_nodes, 0), np.full(num_nodes, 0), np.full(num_nodes, 0)
-    bests, rises = np.full(num_nodes, -np.inf), np.full(num_nodes, 0.0)
-    base, tails, words = np.full(arity, -1), np.full(arity, -1), np.full(_MAX_ORDER, 0)
-
-    # Each entry is a node that owes an item, and the number of candidates when it was asked.
-    stack = [(root, 0)]
-    while stack:
-        node, older = stack[-1]
-        heap, buffer, parent = heaps[node], buffers[node], last_popped[node]
-        application = offsets[node] + seeded[node]
-        seeding = application < offsets[node + 1]
+    arity, mask, base = chart_tails.shape[1], len(item_table) - 1, candidate_tails[-1]
+    num_candidates = num_items = num_edges = 0
+    current = root
+    while current >= 0:
+        node = nodes[current]
+        parent, application = node.popped, offsets[current] + node.seeded
+        seeding = application < offsets[current + 1]
 
         # Push the rules of the next application, or the neighbours of the last pop, once the tails
         # have the items that this takes.
@@ -151,101 +156,157 @@ def _search(
                 rule = rule_groups[groups[application]]
                 variants = min(rule_groups[groups[application] + 1] - rule, limit)
             else:
-                application, rule, variants = candidates[parent][0], candidates[parent][1], arity
+                application, rule = candidates[parent].application, candidates[parent].rule
+                variants = arity
             needed = -1
             for position in range(arity):
                 tail = base[position] = chart_tails[application, position]
                 if tail >= 0:
                     if seeding:
-                        wanted = base[position] = first_items[tail]
+                        wanted = base[position] = nodes[tail].first
                     else:
-                        base[position] = candidate_tails[parent * arity + position]
-                        wanted = next_items[base[position]]
-                    if wanted < 0 and not done[tail]:
+                        base[position] = candidate_tails[parent, position]
+                        wanted = items[base[position]].next
+                    if wanted < 0 and not nodes[tail].done:
                         needed = tail
             if needed >= 0:
-                stack.append((needed, len(candidates)))
+                nodes[needed].caller, nodes[needed].older, current = current, num_candidates, needed
                 continue
             for variant in range(variants):
-                if not seeding and (base[variant] < 0 or next_items[base[variant]] < 0):
+                if not seeding and (base[variant] < 0 or items[base[variant]].next < 0):
                     continue
+                if num_candidates == len(candidates):
+                    return FULL, FULL
+                new, tails = candidates[num_candidates], candidate_tails[num_candidates]
                 choice = rule + variant if seeding else rule
-                score, code = application_scores[application] + rule_scores[choice], 0
+                score = application_scores[application] + rule_scores[choice]
+                code = application << 32 | choice
                 for position in range(arity):
                     moves = position == variant and not seeding
-                    item = tails[position] = next_items[base[position]] if moves else base[position]
+                    item = tails[position] = items[base[position]].next if moves else base[position]
                     if item >= 0:
-                        score += item_scores[item]
-                        code = (code ^ code >> 32) * _MIXER + item + 1
+                        score, code = score + items[item].score, _mixed(code, item)
                 plain = score + rule_estimates[choice]
+                new.application, new.rule, new.slot = application, choice, -1
                 if not seeding:
-                    key = (application << 32 | choice, code)
-                    if (method == _BEAM and plain < bests[node] - width) or key in seen:
+                    if method == _BEAM and plain < node.best - width:
                         continue
-                    seen[key] = 0
+                    new.slot, new.chain = code & mask, candidate_table[code & mask]
+                    if _is_repeated(candidates, candidate_tails, num_candidates):
+                        continue
+                    candidate_table[new.slot] = num_candidates
                 low, high = rule_offsets[choice], rule_offsets[choice + 1]
-                gain, boundary = combine(table, symbols, low, high, tails, boundaries, words)
-                score += weight * gain
-                heapq.heappush(heap, (-plain if method == _BEAM else -score, len(candidates)))
-                candidates.append((application, choice, score, gain, boundary))
-                for position in range(arity):
-                    candidate_tails.append(tails[position])
+                new.gain = combine(table, symbols, low, high, tails, items, words, new)
+                new.score = score + weight * new.gain
+                new.priority, new.one, new.other = plain if method == _BEAM else new.score, -1, -1
+                node.heap = _merged(candidates, node.heap, num_candidates)
+                num_candidates += 1
                 if not seeding:
-                    rises[node] = max(rises[node], score - candidates[parent][2])
-            if max(len(candidates), len(gains)) > max_entries:
-                edges = edges[:0]
-                break
-            seeded[node] += seeding
-            last_popped[node] = -1
+                    node.rise = max(node.rise, new.score - candidates[parent].score)
+            node.seeded, node.popped = node.seeded + seeding, -1
             continue
 
         # Release what nothing still to come can beat. Cube growing takes that to be the heap's
         # best, plus the largest rise that this node has seen from a candidate to its neighbour.
+        bound, newest = node.best - width, node.last
         exhausted = (
-            len(heap) == 0
-            or (pops[node] >= limit and method != _BEAM)
-            or -heap[0][0] < bests[node] - width
+            node.heap < 0
+            or (node.pops >= limit and method != _BEAM)
+            or candidates[node.heap].priority < bound
         )
-        bound = bests[node] - width
         if not exhausted:
-            bound = rises[node] - heap[0][0] if method == _CUBE_GROWING else np.inf
-        newest = last_items[node]
-        while buffer and -buffer[0][0] >= bound and releases[node] < limit:
-            candidate = heapq.heappop(buffer)[1]
-            application, rule, score, gain, boundary = candidates[candidate]
-            left, closed, right, _ = boundary
-            key = (node, 0 if node == root else (left << 32 | right) << 1 | closed)
-            if key not in items:
-                if last_items[node] < 0:
-                    first_items[node] = len(boundaries)
-                else:
-                    next_items[last_items[node]] = len(boundaries)
-                items[key] = last_items[node] = len(boundaries)
-                boundaries.append(boundary)
-                item_scores.append(score)
-                item_nodes.append(node)
-                next_items.append(-1)
-            for field in (items[key], application, rule):
-                edges.append(field)
+            bound = (
+                node.rise + candidates[node.heap].priority if method == _CUBE_GROWING else np.inf
+            )
+        while node.buffer >= 0 and candidates[node.buffer].score >= bound and node.releases < limit:
+            if num_edges == len(edges):
+                return FULL, FULL
+            top, edge = candidates[node.buffer], edges[num_edges]
             for position in range(arity):
-                edge_tails.append(candidate_tails[candidate * arity + position])
-            gains.append(gain)
-            releases[node] += 1
+                edge_tails[num_edges, position] = candidate_tails[node.buffer, position]
+            node.buffer = _merged(candidates, top.one, top.other)
+            if current == root:  # Nothing follows, so its strings need not be told apart.
+                top.left = top.closed = top.right = 0
+            slot = _mixed(_mixed(current, top.left), top.right) & mask
+            edge.head = item_table[slot]
+            while edge.head >= 0 and not _is_item(items[edge.head], current, top):
+                edge.head = items[edge.head].chain
+            if edge.head < 0:
+                if node.last < 0:
+                    node.first = num_items
+                else:
+                    items[node.last].next = num_items
+                added = items[num_items]
+                added.node, added.next, added.chain = current, -1, item_table[slot]
+                added.left, added.closed, added.right = top.left, top.closed, top.right
+                added.estimate, added.score = top.estimate, top.score
+                edge.head = item_table[slot] = node.last = num_items
+                num_items += 1
+            edge.application, edge.rule, edge.gain = top.application, top.rule, top.gain
+            num_edges, node.releases = num_edges + 1, node.releases + 1
 
         if exhausted:
-            done[node] = 1
-            heaps[node] = buffers[node] = heap[:0]
-            if method != _CUBE_GROWING:  # Nothing refers to this node's candidates any more.
-                del candidates[older:]
-                del candidate_tails[older * arity :]
-                seen = {(-1, -1): -1}
-            stack.pop()
-        elif last_items[node] != newest and node != root:
-            stack.pop()
+            node.done, current = 1, node.caller
+            # Unless cubes grow on demand, nothing refers to this node's candidates any more.
+            while method != _CUBE_GROWING and num_candidates > node.older:
+                num_candidates -= 1
+                if candidates[num_candidates].slot >= 0:
+                    dropped = candidates[num_candidates]
+                    candidate_table[dropped.slot] = dropped.chain
+        elif node.last != newest and current != root:
+            current = node.caller
         else:
-            candidate = heapq.heappop(heap)[1]
-            heapq.heappush(buffer, (-candidates[candidate][2], candidate))
-            bests[node] = max(bests[node], candidates[candidate][2])
-            last_popped[node] = candidate
-            pops[node] += 1
-    return np.array(edges), np.array(edge_tails), np.array(gains), np.array(item_nodes)
+            top, node.popped = candidates[node.heap], node.heap
+            node.heap = _merged(candidates, top.one, top.other)
+            top.priority, top.one, top.other = top.score, -1, -1
+            node.buffer = _merged(candidates, node.buffer, node.popped)
+            node.best, node.pops = max(node.best, top.score), node.pops + 1
+    return num_edges, num_items
+
+
+@helper
+def _mixed(code: int, number: int) -> int:
+    code = (code + number) * _MIXER
+    return code ^ code >> 32
+
+
+@helper
+def _is_repeated(candidates: np.ndarray, tails: np.ndarray, index: int) -> bool:
+    """Whether a candidate is like one further down its chain."""
+    new, other = candidates[index], candidates[index].chain
+    while other >= 0:
+        old = candidates[other]
+        differences = (old.application ^ new.application) | (old.rule ^ new.rule)
+        for position in range(tails.shape[1]):
+            differences |= tails[other, position] ^ tails[index, position]
+        if not differences:
+            return True
+        other = old.chain
+    return False
+
+
+@helper
+def _is_item(item: Any, node: int, candidate: Any) -> bool:
+    ends = (item.left ^ candidate.left) | (item.right ^ candidate.right)
+    return not ends | (item.closed ^ candidate.closed) | (item.node ^ node)
+
+
+@helper
+def _merged(candidates: np.ndarray, first: int, second: int) -> int:
+    """Merges two skew heaps, and returns the top. Of equal priorities, the older comes first."""
+    top = parent = -1
+    while True:
+        if first < 0:
+            first, second = second, first
+        elif second >= 0:
+            lead = candidates[second].priority - candidates[first].priority
+            if lead > 0 or (lead == 0 and second < first):
+                first, second = second, first
+        if parent < 0:
+            top = first
+        else:
+            candidates[parent].one = first
+        if second < 0:
+            return top
+        parent, first = first, candidates[first].other
+        candidates[parent].other = candidates[parent].one

@@ -1,8 +1,8 @@
 """Turns occurrences of source patterns into counted Hiero rules, by following the word links."""
 
-import numba
 import numpy as np
 
+from semiring.translation.compiling import helper, kernel
 from semiring.translation.grammar.suffix_array import CHUNKS, PADDING
 
 LEADING, TRAILING = 1, 2  # A rule's form: has it a nonterminal before its pattern, and after it?
@@ -18,7 +18,6 @@ def link_ranges(positions: np.ndarray, partners: np.ndarray, size: int) -> np.nd
     return ranges
 
 
-@numba.njit(cache=True, nogil=True)
 def count_rules(
     source_ranges: np.ndarray,
     target_ranges: np.ndarray,
@@ -35,10 +34,29 @@ def count_rules(
     where `~k` is the k-th nonterminal.
     """
     most = FORMS * len(occurrences)
-    rules, counts, size = np.empty((most, 1 + max_span), np.int32), np.empty(most, np.int64), 0
+    rules, counts = np.empty((most, 1 + max_span), np.int32), np.empty(most, np.int64)
     slots = np.zeros(2 * most + 1, np.int64)  # A hash table of rule numbers, counted from 1.
     holes = np.zeros((CHUNKS + 1, 2), np.int64)  # The target spans of the nonterminals.
-    for occurrence in occurrences:
+    corpus = source_ranges, target_ranges, target
+    size = _count(*corpus, occurrences, room, slots, holes, rules, counts)
+    return rules[:size], counts[:size]
+
+
+@kernel
+def _count(
+    source_ranges: np.ndarray,
+    target_ranges: np.ndarray,
+    target: np.ndarray,
+    occurrences: np.ndarray,
+    room: np.ndarray,
+    slots: np.ndarray,
+    holes: np.ndarray,
+    rules: np.ndarray,
+    counts: np.ndarray,
+) -> int:
+    size, max_span = 0, rules.shape[1] - 1
+    for index in range(len(occurrences)):
+        occurrence = occurrences[index]
         pattern, start, stop = occurrence[0], occurrence[1], occurrence[-1]
         is_linked, gaps, is_sound = False, 0, True
         for run in range(CHUNKS):
@@ -86,10 +104,10 @@ def count_rules(
                 counts[size] = 0
                 slots[slot] = size = size + 1
             counts[slots[slot] - 1] += 1
-    return rules[:size], counts[:size]
+    return size
 
 
-@numba.njit(cache=True)
+@helper
 def _closure(
     source_ranges: np.ndarray, target_ranges: np.ndarray, low: int, high: int, limit: int
 ) -> tuple[int, int, int, int]:
@@ -107,7 +125,7 @@ def _closure(
         low, high = min(low, back_low), max(high, back_high)
 
 
-@numba.njit(cache=True)
+@helper
 def _partner(
     source_ranges: np.ndarray, target_ranges: np.ndarray, low: int, high: int
 ) -> tuple[int, int]:
@@ -119,7 +137,7 @@ def _partner(
     return first, last if low <= back_low and back_high <= high else -1
 
 
-@numba.njit(cache=True, inline="always")
+@helper
 def _projection(ranges: np.ndarray, low: int, high: int) -> tuple[int, int]:
     first, last = _UNLINKED
     for position in range(low, high):
@@ -128,7 +146,7 @@ def _projection(ranges: np.ndarray, low: int, high: int) -> tuple[int, int]:
     return first, last
 
 
-@numba.njit(cache=True)
+@helper
 def _same(rows: np.ndarray, one: int, other: int) -> bool:
     differences = 0
     for column in range(rows.shape[1]):

@@ -7,13 +7,13 @@ unusual or wrong is left to `parse_rule`, which defines the format.
 import re
 
 import msgspec
-import numba
 import numpy as np
 import scipy.sparse
 
 from semiring.files import InputError
 from semiring.forests.targets import Names
 from semiring.translation import limits
+from semiring.translation.compiling import kernel
 from semiring.translation.grammar.rules import Grammar, nonterminals
 
 NONTERMINAL = re.compile(r"\[(.+?)(?:,([0-9]{1,9}))?\]")
@@ -113,7 +113,7 @@ def _interpret(
     return np.array([symbols, stated], np.int32), list(map(Names, vocabularies))
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _scan(
     text: np.ndarray,
     counts_named: bool,

@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
-import numba
 import numpy as np
+
+from semiring.translation.compiling import FULL, capacities, helper, kernel
 
 BOUNDARY = -1  # In a corpus, before and after every sentence.
 GAP = -1  # In a pattern, one word or more.
@@ -38,7 +39,6 @@ def sort_suffixes(tokens: np.ndarray) -> np.ndarray:
         depth *= 2
 
 
-@numba.njit(cache=True, nogil=True)
 def sample_occurrences(
     tokens: np.ndarray,
     suffixes: np.ndarray,
@@ -58,10 +58,33 @@ def sample_occurrences(
       Each occurrence as its pattern, then the start and stop of each run; the runs that a pattern
       lacks are empty, at its end. And for each pattern, whether it certainly occurs nowhere.
     """
-    found, size = np.empty((1024, 1 + 2 * CHUNKS), np.int64), 0
     absent = np.zeros(len(patterns), np.bool_)
     begins, lengths = np.zeros(CHUNKS, np.int64), np.zeros(CHUNKS, np.int64)
     nearby = np.empty((max_span * max_span, 2 * CHUNKS), np.int64)
+    limits = max_span, sample_size, max_visits
+    for capacity in capacities(len(patterns) * sample_size):
+        found = np.empty((capacity, 1 + 2 * CHUNKS), np.int64)
+        size = _sample(tokens, suffixes, patterns, *limits, begins, lengths, nearby, found, absent)
+        if size != FULL:
+            break
+    return found[:size], absent
+
+
+@kernel
+def _sample(
+    tokens: np.ndarray,
+    suffixes: np.ndarray,
+    patterns: np.ndarray,
+    max_span: int,
+    sample_size: int,
+    max_visits: int,
+    begins: np.ndarray,
+    lengths: np.ndarray,
+    nearby: np.ndarray,
+    found: np.ndarray,
+    absent: np.ndarray,
+) -> int:
+    size = 0
     for index in range(len(patterns)):
         pattern, runs = patterns[index], 1
         for run in range(CHUNKS):
@@ -98,19 +121,19 @@ def sample_occurrences(
             if not is_possible:
                 continue
             count = _match(tokens, pattern, begins, lengths, anchor, start, max_span, nearby)
-            if size + count > len(found):
-                found = _grown(found, size + count)
             for match in range(min(count, full - size)):
+                if size == len(found):
+                    return FULL
                 absent[index], found[size, 0] = False, index
                 for column in range(2 * CHUNKS):
                     found[size, 1 + column] = nearby[match, column]
                 size += 1
             if size == full:
                 break
-    return found[:size], absent
+    return size
 
 
-@numba.njit(cache=True)
+@helper
 def _match(
     tokens: np.ndarray,
     pattern: np.ndarray,
@@ -147,7 +170,7 @@ def _match(
     return count
 
 
-@numba.njit(cache=True)
+@helper
 def _starts(previous: int, limit: int, length: int, start: int, is_anchor: bool) -> tuple[int, int]:
     """Where a run may start: after a gap that follows `previous`, and so as to end by `limit`."""
     low, high = previous + 1, limit - length + 1
@@ -156,7 +179,7 @@ def _starts(previous: int, limit: int, length: int, start: int, is_anchor: bool)
     return (max(low, start), min(high, start + 1)) if is_anchor else (low, high)
 
 
-@numba.njit(cache=True)
+@helper
 def _compare(tokens: np.ndarray, start: int, pattern: np.ndarray, begin: int, length: int) -> int:
     """Negative, zero or positive as the text at `start` sorts before, with or after a run."""
     difference = 0
@@ -167,7 +190,7 @@ def _compare(tokens: np.ndarray, start: int, pattern: np.ndarray, begin: int, le
     return difference
 
 
-@numba.njit(cache=True)
+@helper
 def _places(
     tokens: np.ndarray, suffixes: np.ndarray, pattern: np.ndarray, begin: int, length: int
 ) -> tuple[int, int]:
@@ -182,12 +205,3 @@ def _places(
             else:
                 high = middle
     return first, low
-
-
-@numba.njit(cache=True)
-def _grown(rows: np.ndarray, needed: int) -> np.ndarray:
-    grown = np.empty((2 * needed, rows.shape[1]), np.int64)
-    for row in range(len(rows)):
-        for column in range(rows.shape[1]):
-            grown[row, column] = rows[row, column]
-    return grown

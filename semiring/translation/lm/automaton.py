@@ -15,6 +15,7 @@ import numpy as np
 from semiring.files import InputError
 from semiring.forests.targets import Names
 from semiring.translation import limits
+from semiring.translation.compiling import helper, kernel
 
 SPECIAL_WORDS = ("<unk>", "<s>", "</s>")
 UNKNOWN, START, END = range(3)
@@ -56,7 +57,7 @@ class RepeatedNgramError(InputError):
         self.order, self.index = order, index
 
 
-@numba.njit(cache=True, inline="always")
+@helper
 def _probe(table: np.ndarray, context: int, word: int) -> int:
     """The row of `context` + `word`, or else the free row where it would go."""
     first = _int64(table[EMPTY].word)
@@ -70,7 +71,7 @@ def _probe(table: np.ndarray, context: int, word: int) -> int:
         row = row + 1 if row + 1 < len(table) else first
 
 
-@numba.njit(cache=True, inline="always")
+@helper
 def lookup(table: np.ndarray, state: int, word: int) -> tuple[float, int]:
     """The log10 probability of `word` in `state`, and the row of the longest n-gram matched."""
     score, context = 0.0, _int64(state)
@@ -83,21 +84,21 @@ def lookup(table: np.ndarray, state: int, word: int) -> tuple[float, int]:
     return score + table[np.uint64(1 + word)].score, _int64(1 + word)
 
 
-@numba.njit(cache=True, inline="always")
+@helper
 def state_after(table: np.ndarray, row: int) -> int:
     """The state that follows a match of the n-gram in `row`."""
     entry = table[np.uint64(row)]
     return _int64(row) if entry.is_state else _int64(entry.shorter)
 
 
-@numba.njit(cache=True, inline="always")
+@helper
 def advance(table: np.ndarray, state: int, word: int) -> tuple[float, int]:
     """The log10 probability of `word` in `state`, and the next state."""
     score, row = lookup(table, state, word)
     return score, state_after(table, row)
 
 
-@numba.njit(cache=True, inline="always")
+@helper
 def backoff_beyond(table: np.ndarray, state: int, length: int) -> float:
     """The cost of backing off from `state` to a context of at most `length` words."""
     score, context = 0.0, _int64(state)
@@ -198,7 +199,7 @@ def _insert(
     return -1
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def is_sound(table: np.ndarray, num_words: int, order: int) -> bool:
     """Whether queries of a table from a file stay inside it, come to an end, and give numbers."""
     if len(table) <= 1 + num_words or table[EMPTY].word != 1 + num_words or table[EMPTY].length:

@@ -11,9 +11,11 @@ These are the minimal states of Heafield et al. (2011), "Left language model sta
 machine translation". Strings with equal boundaries score alike in every context.
 """
 
-import numba
+from typing import Any
+
 import numpy as np
 
+from semiring.translation.compiling import helper, kernel, record
 from semiring.translation.lm.automaton import (
     EMPTY,
     START,
@@ -23,22 +25,24 @@ from semiring.translation.lm.automaton import (
     state_after,
 )
 
-Boundary = tuple[int, int, int, float]
+BOUNDARY = record("left closed right", "estimate")
 
 
-@numba.njit(cache=True, inline="always")
+@helper
 def combine(
     table: np.ndarray,
     symbols: np.ndarray,
     low: int,
     high: int,
     tails: np.ndarray,
-    boundaries: list[Boundary],
+    items: np.ndarray,
     words: np.ndarray,
-) -> tuple[float, Boundary]:
-    """The log10 score that the target `symbols[low:high]` adds to its tails', and its boundary.
+    result: Any,
+) -> float:
+    """The log10 score that the target `symbols[low:high]` adds to its tails'.
 
-    `tails` indexes `boundaries`, and `words` is scratch space for one n-gram.
+    Its boundary goes in the record `result`. `tails` indexes `items`, which have the fields of a
+    `BOUNDARY` too, and `words` is scratch space for one n-gram.
     """
     gain, left, closed, state, estimate = 0.0, EMPTY, 0, EMPTY, 0.0
     for place in range(low, high):
@@ -49,7 +53,8 @@ def combine(
         if symbol >= 0:
             words[0], count, is_closed, right = symbol, 1, 0, EMPTY
         else:
-            row, is_closed, right, provisional = boundaries[tails[~symbol]]
+            tail = items[tails[~symbol]]
+            row, is_closed, right, provisional = tail.left, tail.closed, tail.right, tail.estimate
             if left == EMPTY and not closed:  # Nothing comes before the tail.
                 left, closed, state, estimate = row, is_closed, right, provisional
                 continue
@@ -67,13 +72,21 @@ def combine(
         if is_closed:
             gain += backoff_beyond(table, state, count)
             closed, state = 1, right
-    return gain, (left, closed, state, estimate)
+    result.left, result.closed, result.right, result.estimate = left, closed, state, estimate
+    return gain
 
 
-@numba.njit(cache=True, nogil=True)
 def estimates(table: np.ndarray, symbols: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """The log10 score of each target's own words, with no context across a nonterminal."""
     scores = np.zeros(len(offsets) - 1)
+    _estimate(table, symbols, offsets, scores)
+    return scores
+
+
+@kernel
+def _estimate(
+    table: np.ndarray, symbols: np.ndarray, offsets: np.ndarray, scores: np.ndarray
+) -> None:
     for rule in range(len(scores)):
         state = EMPTY
         for place in range(offsets[rule], offsets[rule + 1]):
@@ -82,4 +95,3 @@ def estimates(table: np.ndarray, symbols: np.ndarray, offsets: np.ndarray) -> np
             else:
                 score, state = advance(table, state, symbols[place])
                 scores[rule] += 0.0 if symbols[place] == START else score
-    return scores

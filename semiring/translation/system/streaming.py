@@ -17,7 +17,7 @@ from semiring.translation.grammar.files import read_grammar, write_grammar
 from semiring.translation.grammar.rules import Grammar
 from semiring.translation.settings import InputFormat
 from semiring.translation.source import Source
-from semiring.translation.system.translator import Translator
+from semiring.translation.system.translator import Translator, best_derivation
 from semiring.workers import Workers
 
 _SUSPECT_SHARE = 1 / 3  # Of unknown words.
@@ -161,9 +161,10 @@ class _Job:
         return self._result(Forest.empty(), item[0], error=error)
 
     def _result(self, forest: Forest, index: int, *, error: str | None = None) -> Translation:
-        best = forest.k_best(
-            forest.scores(), max(self.k_best, 1), distinct=self.distinct and self.k_best > 1
-        )
+        if self.k_best > 1:
+            best = forest.k_best(forest.scores(), self.k_best, distinct=self.distinct)
+        else:
+            best = [best_derivation(forest)]
         return Translation(
             " ".join(forest.words(best[0])),
             best[0].score,

@@ -6,6 +6,10 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
+from semiring.core.best_edges import best_edges, host_scores
+from semiring.core.derivations import Derivation
 from semiring.files import InputError, PathLike
 from semiring.forests.forest import Forest
 from semiring.translation import limits
@@ -26,6 +30,17 @@ from semiring.translation.lm.language_model import LanguageModel
 from semiring.translation.settings import Search
 from semiring.translation.source import Input, Source
 from semiring.translation.system.folder import System
+
+
+def best_derivation(forest: Forest) -> Derivation:
+    """The first of `k_best`, whose loops a first translation would wait seconds to compile."""
+    graph = forest.graph
+    _, scores, choices = best_edges(graph.host, host_scores(graph, forest.scores()))
+    edges, nodes = [], [int(graph.root)]
+    while nodes:
+        edges.append(choices[nodes.pop()])
+        nodes += [tail for tail in graph.tails[edges[-1], ::-1].tolist() if tail >= 0]
+    return Derivation(float(scores[graph.root]), np.array(edges, np.int32), graph.num_edges)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -109,7 +124,7 @@ class Translator:
     def translate(self, source: Input) -> str:
         """The words of the best derivation in `forest(source)`, joined by spaces."""
         forest = self.forest(source)
-        return " ".join(forest.words(forest.k_best(forest.scores(), 1)[0]))
+        return " ".join(forest.words(best_derivation(forest)))
 
     def grammar_for(self, source: Input) -> Grammar:
         """The rules that may apply to an input, without pass-through and glue."""

@@ -5,6 +5,7 @@ import math
 import pickle
 import random
 
+import numba
 import numpy as np
 import pytest
 
@@ -13,6 +14,10 @@ from semiring.translation.lm import automaton
 from semiring.translation.lm.automaton import EMPTY
 from semiring.translation.lm.kneser_ney import estimate_language_model
 from semiring.translation.lm.language_model import LanguageModel
+
+advance, lookup, backoff_beyond = map(
+    numba.njit(cache=True), (automaton.advance, automaton.lookup, automaton.backoff_beyond)
+)
 
 ARPA = """made by hand
 
@@ -87,7 +92,7 @@ def test_a_minimal_left_state_is_enough_to_join_two_strings():
     def scan(state, words):
         total = 0
         for word in lm.ids(words).tolist():
-            score, state = automaton.advance(table, state, word)
+            score, state = advance(table, state, word)
             total += score
         return total, state
 
@@ -95,7 +100,7 @@ def test_a_minimal_left_state_is_enough_to_join_two_strings():
         before, item = (rng.choices(["a", "b", "new"], k=rng.randint(1, 5)) for _ in range(2))
         left = 0
         for word in lm.ids(item).tolist():
-            _, row = automaton.lookup(table, scan(EMPTY, item[:left])[1], word)
+            _, row = lookup(table, scan(EMPTY, item[:left])[1], word)
             if table[row]["length"] <= left or not table[row]["extends_left"]:
                 break
             left += 1
@@ -103,7 +108,7 @@ def test_a_minimal_left_state_is_enough_to_join_two_strings():
         rescored, state = scan(context, item[:left])
         joined = inside - scan(EMPTY, item[:left])[0] + rescored
         if left < len(item):
-            joined, state = joined + automaton.backoff_beyond(table, state, left), right
+            joined, state = joined + backoff_beyond(table, state, left), right
             shortened += left < 3
         assert (joined, state) == scan(context, item)
     assert shortened

@@ -1,0 +1,32 @@
+"""How the loops that every translation needs are compiled, which a first run has to wait for.
+
+They allocate nothing. Without reference counts, lists and dicts, they compile in a third of the
+time. The caller gives each its room, and calls again with more if the loop runs out.
+"""
+
+from collections.abc import Iterator
+
+import numba
+import numpy as np
+from numba.extending import register_jitable
+
+kernel = numba.njit(cache=True, nogil=True, _nrt=False, no_cfunc_wrapper=True, error_model="numpy")
+helper = register_jitable(_nrt=False, forceinline=True, error_model="numpy")  # Called by loops.
+
+FULL = -1  # What a loop returns when it runs out of room.
+_FIRST_CAPACITY = 2**16
+
+
+def record(integers: str, reals: str, *bases: np.dtype) -> np.dtype:
+    """A type with the fields of `bases`, and these. Loops read them as attributes."""
+    fields = [(name, "i8") for name in integers.split()] + [(name, "f8") for name in reals.split()]
+    return np.dtype([field for base in bases for field in base.descr] + fields, align=True)
+
+
+def capacities(most: int) -> Iterator[int]:
+    """The numbers of rows to try. Memory that a loop does not reach costs nothing."""
+    capacity = _FIRST_CAPACITY
+    while capacity < most:
+        yield capacity
+        capacity *= 8
+    yield most

@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 WORDS = np.uint8  # A list of words, as JSON in UTF-8.
 _PARTIAL, LOCK = ".partial", ".lock"
-_LARGEST_HEADER, _LARGEST_JSON = 2**16, 2**26
+_LARGEST_HEADER, _LARGEST_JSON, _MOST_LINES = 2**16, 2**24, 2**18
 
 
 class BusyError(InputError):
@@ -63,9 +63,12 @@ def decode(text: str, kind: type[T], path: PathLike, version: int | None = None)
 
 
 def read_json(path: PathLike, kind: type[T], version: int | None = None) -> T:
-    if os.path.isfile(path) and os.path.getsize(path) > _LARGEST_JSON:
-        raise InputError(f"{path} is damaged: it is over {_LARGEST_JSON:,} bytes")
-    return decode("\n".join(read_lines(path)), kind, path, version)
+    lines, size = [], 0
+    for line in read_lines(path, max_length=_LARGEST_JSON):
+        lines.append(line)
+        if (size := size + len(line)) > _LARGEST_JSON or len(lines) > _MOST_LINES:
+            raise InputError(f"{path} is damaged: it is too long to be settings")
+    return decode("\n".join(lines), kind, path, version)
 
 
 def plain(value: Any) -> Any:

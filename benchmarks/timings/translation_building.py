@@ -1,7 +1,6 @@
 """Times building a translation system on BTEC, and compares its parts with other tools' output.
 
-The `btec/` folder holds the corpus with what fast_align, KenLM and cdec made of it. cdec is not
-run: its times were recorded once, on one 2 GHz core.
+The `btec/` folder holds the corpus with what fast_align, KenLM and cdec made of it.
 """
 
 import tarfile
@@ -23,8 +22,6 @@ from semiring.translation.grammar.rules import Grammar
 from semiring.translation.lm.kneser_ney import estimate_language_model
 from semiring.translation.lm.language_model import LanguageModel
 
-_CDEC_BUILDING_SECONDS = 25.0
-_CDEC_EXTRACTION_SECONDS = 37.0
 _FAST_ALIGN_TENSION = 4.0
 _QUICK_PAIRS, _QUICK_SENTENCES = 1000, 10
 
@@ -49,23 +46,15 @@ def run(data_dir: Path | None, *, quick: bool) -> None:
     rules, extracting = _timed(lambda: sum(len(index.grammar_for(line)) for line in sentences))
     building = reading + aligning + estimating + indexing
 
-    def against(cdec: float, seconds: float) -> list[float]:
-        return [seconds] if quick else [seconds, cdec, cdec / seconds]
-
     rows = [
         [f"read {len(corpus):,} pairs", reading],
         ["align", aligning],
         ["estimate a 3-gram model", estimating],
         ["index", indexing],
-        ["all of the above", *against(_CDEC_BUILDING_SECONDS, building)],
-        [
-            f"extract {rules:,} rules for {len(sentences):,} sentences",
-            *against(_CDEC_EXTRACTION_SECONDS, extracting),
-        ],
+        ["all of the above", building],
+        [f"extract {rules:,} rules for {len(sentences):,} sentences", extracting],
     ]
-    headers = ["step", "CPU seconds", "cdec's tools, recorded", "speed-up"]
-    padded = [row + [None] * (len(headers) - len(row)) for row in rows]
-    print(tabulate(padded, headers, "github", floatfmt=".1f"), end="\n\n")
+    print(tabulate(rows, ["step", "CPU seconds"], "github", floatfmt=".1f"), end="\n\n")
     if not quick:
         given = ParallelCorpus.read(paths[0], paths[1], paths[2])
         agreement = [

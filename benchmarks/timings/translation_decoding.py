@@ -1,8 +1,4 @@
-"""Times the chart decoder on BTEC: against cdec, by search method, and with two workers.
-
-The system has the alignments, language model and weights that cdec had. cdec is not run: its time
-was recorded once, on one 2 GHz core.
-"""
+"""Times the chart decoder on BTEC, by search method and with two workers."""
 
 import dataclasses
 import subprocess
@@ -21,7 +17,6 @@ from semiring.translation.settings import Search
 from semiring.translation.system.building import build_system
 from semiring.translation.system.translator import Translator
 
-_CDEC_SECONDS = 65.0
 _COMPARED_SENTENCES, _QUICK_SENTENCES = 200, 4
 _SEARCHES = [
     *(
@@ -37,7 +32,7 @@ Inputs = list[tuple[str, Grammar]]
 
 
 def run(data_dir: Path | None, *, quick: bool) -> None:
-    """Prints three tables."""
+    """Prints two tables."""
     if data_dir is None or not (data_dir / "btec").is_dir():
         print("To time the chart decoder, give a --data_dir that has btec/.")
         return
@@ -45,21 +40,22 @@ def run(data_dir: Path | None, *, quick: bool) -> None:
     lines = [line for name in ("dev", "test") for line in read_lines(folder / f"{name}.zh")]
     lines = lines[:_QUICK_SENTENCES] if quick else lines
     with tempfile.TemporaryDirectory() as scratch:
-        system = build_system(
-            *(folder / "train.zh.gz", folder / "train.en.gz", Path(scratch, "system")),
-            alignments=folder / "train.align.gz",
-            lm=folder / "en.3gram.arpa.xz",
-        )
-        write_weights(system.weights_path, read_weights(folder / "initial.weights"))
-        translator = Translator.load(system.folder)
+        translator = Translator.load(build_btec(folder, Path(scratch, "system")))
         translator.translate(lines[0])  # Compiles, or loads what was compiled.
-        inputs = [(line, translator.grammar_for(line)) for line in lines]
+        inputs = [(line, translator.grammar_for(line)) for line in lines[:_COMPARED_SENTENCES]]
+        _compare_searches(translator, inputs)
+        _compare_workers(Path(scratch, "system"), lines, Path(scratch, "input"))
 
-        seconds = _decode(translator, inputs)[0]
-        row = [len(lines), seconds, *([] if quick else [_CDEC_SECONDS, _CDEC_SECONDS / seconds])]
-        _print([row], ["sentences", "seconds", "cdec, recorded", "speed-up"][: len(row)])
-        _compare_searches(translator, inputs[:_COMPARED_SENTENCES])
-        _compare_workers(system.folder, lines, Path(scratch, "input"))
+
+def build_btec(btec: Path, output: Path) -> Path:
+    """A system with the alignments, language model and weights that cdec had."""
+    system = build_system(
+        *(btec / "train.zh.gz", btec / "train.en.gz", output),
+        alignments=btec / "train.align.gz",
+        lm=btec / "en.3gram.arpa.xz",
+    )
+    write_weights(system.weights_path, read_weights(btec / "initial.weights"))
+    return output
 
 
 def _decode(translator: Translator, inputs: Inputs) -> tuple[float, np.ndarray, int]:

@@ -1,6 +1,8 @@
 """Process-wide settings, which the commands make and the libraries never do."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 
@@ -17,6 +19,12 @@ def keep_freed_memory() -> None:
         mallopt(_M_ARENA_MAX, 1)
         if not mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT):  # Older versions refuse so high a limit.
             mallopt(_M_MMAP_MAX, 0)
+
+
+def collect_rarely() -> None:
+    """Importing and compiling make millions of objects, which the collector would keep visiting."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # Nor need it visit them as the process ends.
 
 
 def cache_compilations() -> None:

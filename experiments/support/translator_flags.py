@@ -1,5 +1,6 @@
 """The flags that describe a translator, which `translate` and `tune` share."""
 
+import contextlib
 import functools
 import logging
 import os
@@ -13,6 +14,7 @@ from absl import flags
 
 import semiring as sr
 import semiring.translation as mt
+from experiments.support import runtime
 from semiring.files import InputError, PathLike, name_of
 from semiring.translation.grammar.dialects import Dialect, joshua_owners
 from semiring.translation.settings import InputFormat, Search, SearchMethod
@@ -54,7 +56,8 @@ def define(values: flags.FlagValues) -> list[str]:
     return sorted(set(values) - before)
 
 
-def start_workers(values: flags.FlagValues) -> Workers:
+@contextlib.contextmanager
+def start_workers(values: flags.FlagValues) -> Iterator[Workers]:
     """Checks the flags, and starts the workers, which get ready while the model loads."""
     if bool(values.model_dir) == bool(values.grammar):
         raise flags.Error("give either --model_dir, or --grammar with --weights and perhaps --lm")
@@ -64,7 +67,13 @@ def start_workers(values: flags.FlagValues) -> Workers:
         raise flags.Error("only one --grammar may be a folder")
     if values.rule_features or values.span_features:
         sys.path.append(os.getcwd())  # `python -m` looks there, but `lbow` would not.
-    return Workers(values.jobs, values.scheduler, preload=["semiring.translation.system.streaming"])
+    runtime.collect_rarely()
+    preload = ["semiring.translation.system.streaming"]
+    with Workers(values.jobs, values.scheduler, preload=preload) as workers:
+        from semiring.translation.compiling import announcing
+
+        with announcing():
+            yield workers
 
 
 def files_in_use(values: flags.FlagValues) -> list[PathLike | None]:
@@ -104,6 +113,9 @@ def load(values: flags.FlagValues) -> "mt.Translator":
         span_features=functions["span_features"],
     )
     _check_weights(translator, values)
+    if values.jobs != 1:  # Otherwise each worker would compile the decoder, and none say so.
+        translator.grammar_for("")
+        mt.Translator(mt.Grammar.from_rules([]), {}, lm).translate("word")
     return translator
 
 

@@ -1,13 +1,16 @@
 """How the loops that every translation needs are compiled, which a first run has to wait for.
 
-They allocate nothing. Without reference counts, lists and dicts, they compile in a third of the
-time. The caller gives each its room, and calls again with more if the loop runs out.
+They allocate nothing. Without reference counts, lists and dicts, they compile much
+sooner. The caller gives each its room, and calls again with more if the loop runs out.
 """
 
+import contextlib
+import logging
 from collections.abc import Iterator
 
 import numba
 import numpy as np
+from numba.core import event
 from numba.extending import register_jitable
 
 kernel = numba.njit(cache=True, nogil=True, _nrt=False, no_cfunc_wrapper=True, error_model="numpy")
@@ -15,6 +18,8 @@ helper = register_jitable(_nrt=False, forceinline=True, error_model="numpy")  # 
 
 FULL = -1  # What a loop returns when it runs out of room.
 _FIRST_CAPACITY = 2**16
+
+_logger = logging.getLogger(__name__)
 
 
 def record(integers: str, reals: str, *bases: np.dtype) -> np.dtype:
@@ -30,3 +35,20 @@ def capacities(most: int) -> Iterator[int]:
         yield capacity
         capacity *= 8
     yield most
+
+
+def announcing() -> contextlib.AbstractContextManager[None]:
+    """Within the block, logs why it waits when Numba first compiles something."""
+    return event.install_listener("numba:compile", _Announcer())
+
+
+class _Announcer(event.Listener):
+    has_spoken = False
+
+    def on_start(self, _: event.Event) -> None:
+        if not self.has_spoken:
+            _logger.info("compiling the decoder for this machine; later runs will not wait for it")
+        self.has_spoken = True
+
+    def on_end(self, _: event.Event) -> None:
+        pass

@@ -149,7 +149,8 @@ def _fill_table(words: Names, levels: Sequence[Ngrams], room: int) -> np.ndarray
         ids = np.array(level.words, np.int32, order="C")
         # Nothing follows the longest n-grams, so a back-off there has no meaning.
         backoffs = np.array(level.backoffs, np.float32) * (order < len(levels))
-        failure = _insert(table, ids, np.array(level.scores, np.float32), backoffs, spare)
+        scores = np.array(level.scores, np.float32)
+        failure = _insert(table, ids, scores, backoffs, spare, np.zeros(order, np.int64))
         if failure == _FULL:
             return None
         if failure >= 0:
@@ -165,9 +166,14 @@ def _fill_table(words: Names, levels: Sequence[Ngrams], room: int) -> np.ndarray
     return table
 
 
-@numba.njit(cache=True)
+@kernel
 def _insert(
-    table: np.ndarray, ids: np.ndarray, scores: np.ndarray, backoffs: np.ndarray, spare: np.ndarray
+    table: np.ndarray,
+    ids: np.ndarray,
+    scores: np.ndarray,
+    backoffs: np.ndarray,
+    spare: np.ndarray,
+    suffixes: np.ndarray,
 ) -> int:
     """Adds the n-grams of the next order. Returns -1, `_FULL`, or the index of a repeated one.
 
@@ -175,7 +181,6 @@ def _insert(
     probability that backing off gives them, so that every row has its prefix and its suffix.
     """
     order = ids.shape[1]
-    suffixes = np.zeros(order, np.int64)
     for index in range(len(ids)):
         row = 0
         for start in range(order - 1, -1, -1):

@@ -1,6 +1,7 @@
 """Damaged and oversized input is refused by name or used soundly; never a crash or a hang."""
 
 import errno
+import gzip
 import json
 import math
 import os
@@ -162,6 +163,12 @@ def test_a_hash_table_with_no_free_row_would_be_searched_for_ever(system):
     table["context"][table["context"] < 0] = 0
     LanguageModel(lm.words, table, lm.order).save(system / "lm.safetensors")
     with pytest.raises(InputError, match="inconsistent n-grams"):
+        System.load(system)
+
+
+def test_an_archive_of_endless_lines_is_no_manifest(system):
+    (system / "system.json").write_bytes(gzip.compress(b"\n" * 10**7))
+    with pytest.raises(InputError, match="too long"):
         System.load(system)
 
 

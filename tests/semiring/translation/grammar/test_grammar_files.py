@@ -8,6 +8,8 @@ import pytest
 
 from semiring.files import InputError
 from semiring.translation import Grammar, Rule, parse_rule, read_grammar, write_grammar
+from semiring.translation.grammar import files
+from semiring.translation.grammar.scanner import scan
 from tests.semiring.translation.exhaustive import random_rules
 
 
@@ -82,6 +84,46 @@ def test_brackets_and_bars_may_be_words_and_a_target_may_be_empty(tmp_path):
 def test_a_malformed_rule_is_reported_with_its_file_and_line(line, message, tmp_path):
     with pytest.raises(InputError, match=f"rules, line 2: .*{message}"):
         read(tmp_path, f"[X] ||| a ||| b\n{line}\n")
+
+
+def line_by_line(text, owner):
+    lines = [line for line in text.split("\n") if line.strip() and line.lstrip()[0] != "#"]
+    return Grammar.from_rules(parse_rule(line.rstrip("\r"), joshua_owner=owner) for line in lines)
+
+
+@pytest.mark.parametrize("owner", [None, "pt"])
+def test_the_scanner_agrees_with_parse_rule_or_leaves_the_lines_to_it(owner):
+    usual = (
+        "# a |||\n"
+        "[X] ||| [A,1] 的 [B] ||| [B,2] of [1] ||| 0.1 p=-2.2250738585072014e-308 7 ||| 0-0\n"
+        "\n[A]\t||| a=b ; ||| ||| q=0.30000000000000004;p=1E+2\r\n[B] ||| [B,1] ||| [B,1] # |||\n"
+    )
+    changes = [*"[],;=|#012.-e \t\n", " ||| ", "[A,1]", "[2]", "[0]", "p=1 ", "PhraseModel_0=", ""]
+    rng, scanned = random.Random(0), 0
+    assert list(scan(usual.encode(), owner)) == list(line_by_line(usual, owner))
+    for _ in range(500):
+        place = rng.randrange(len(usual) - 1)
+        text = usual[:place] + rng.choice(changes) + usual[place + rng.randrange(3) :] + "\n"
+        if grammar := scan(text.encode(), owner):
+            expected, scanned = line_by_line(text, owner), scanned + 1
+            assert list(grammar) == list(expected), text
+            assert grammar.feature_names == expected.feature_names
+    assert 50 < scanned < 450
+
+
+@pytest.mark.parametrize(
+    ("ending", "encoding"), [("\n", "utf-8-sig"), ("\r", "utf-8"), ("\r\n", "utf-16")]
+)
+def test_a_file_of_many_blocks_however_it_is_saved(tmp_path, monkeypatch, ending, encoding):
+    monkeypatch.setattr(files, "_BLOCK_SIZE", 100)
+    lines = [f"[X{n % 3}] ||| w{n} [X0,1] ||| [1] é ||| {n} f{n % 7}=1" for n in range(40)]
+    lines[20] = "[X0] ||| a ||| [3] ||| +.5"  # Not for the scanner.
+    path = tmp_path / "rules"
+    path.write_bytes(ending.join(lines).encode(encoding))
+    assert list(read_grammar(path)) == list(line_by_line("\n".join(lines), None))
+    path.write_bytes(ending.join([*lines, "[X0] |||"]).encode(encoding))
+    with pytest.raises(InputError, match="rules, line 41: expected"):
+        read_grammar(path)
 
 
 def test_a_written_grammar_is_read_back_exactly(tmp_path):

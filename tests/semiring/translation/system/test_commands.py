@@ -4,6 +4,7 @@ import dataclasses
 import io
 import sys
 
+import numba
 import pytest
 
 import semiring as sr
@@ -17,10 +18,12 @@ from semiring.translation import (
     Translator,
     Workers,
     build_system,
+    compiling,
     parse_rule,
     translate_lines,
     tune_translator,
 )
+from semiring.translation.lm import automaton
 from semiring.translation.system.alternatives import alternatives
 from tests.semiring.translation.chart.test_decoder import assert_same, listed, random_case
 
@@ -84,6 +87,17 @@ def test_every_line_keeps_its_place_and_failures_are_reported(capsys):
     assert "unknown" not in log
     best = [" ".join(listed(forest, 1)[0][0]) for forest in sr.read_forests("out.forests")]
     assert best == OUTPUT.splitlines()
+
+
+def test_a_first_run_says_once_why_it_waits(capsys, folder, monkeypatch):
+    (folder / "input").write_text("mao\n")
+    translate.main(FILES)
+    capsys.readouterr()
+    translate.main(FILES)
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(automaton, "_insert", numba.njit(automaton._insert.py_func))
+    translate.main(FILES)
+    assert capsys.readouterr().err.count("compiling the decoder") == 1
 
 
 def test_input_that_is_not_tokenised_like_the_grammar_is_reported(capsys, folder):
@@ -281,6 +295,16 @@ def test_quenching_does_not_compound_over_the_rounds():
         translator, ["a"], [[["good", "b", "c", "d"]]], lambda *_: Tuned({"good": 24}, stages)
     )
     assert tuned.weights == {"fair": 1, "good": 3}
+
+
+def test_loops_that_run_out_of_room_start_again(system, monkeypatch):
+    def translations():
+        translator = Translator.load(system.folder)
+        return listed(translator.forest("mao shui le ma mao"), 30)
+
+    expected = translations()
+    monkeypatch.setattr(compiling, "_FIRST_CAPACITY", 2)
+    assert translations() == expected
 
 
 def test_a_label_may_be_given_in_its_brackets(capsys, folder):

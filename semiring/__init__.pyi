@@ -69,6 +69,8 @@ from .forests.posteriors import expected_counts as expected_counts
 from .forests.posteriors import ngram_posteriors as ngram_posteriors
 from .forests.posteriors import one_pass_posteriors as one_pass_posteriors
 from .forests.posteriors import string_log_probability as string_log_probability
+from .forests.rescoring import NgramModel as NgramModel
+from .forests.rescoring import rescore as rescore
 from .forests.targets import Targets as Targets
 from .formats.dispatch import read_forests as read_forests
 from .formats.dispatch import write_forests as write_forests

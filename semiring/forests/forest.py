@@ -1,6 +1,7 @@
 """A forest: a hypergraph whose edges carry target words and sparse named features."""
 
 import dataclasses
+import functools
 import itertools
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -140,6 +141,12 @@ class Forest:
     def lengths(self) -> np.ndarray:
         """(edges,) the words on each edge, as floats: the values whose expectation is length."""
         return self.targets.lengths.astype(np.float64)
+
+    @functools.cached_property
+    def edge_words(self) -> list[tuple[str, ...]]:
+        """The words that each edge writes itself, without those of its tails."""
+        templates = map(self.targets.__getitem__, range(len(self.targets)))
+        return [tuple(s for s in template if isinstance(s, str)) for template in templates]
 
     @property
     def is_empty(self) -> bool:

@@ -171,8 +171,6 @@ def split_ngrams(
             # Aim below the budget, as if the rest of the forest will split like the part seen.
             rank = int(0.8 * max_edges * found.progress)
             beam = min(np.partition(found.regrets, rank)[rank], np.nextafter(beam, 0))
-    if not len(found.heads):
-        raise InputError("the forest has no derivation, so there is nothing to split")
     if pruned and not quiet:
         _logger.warning(
             "splitting %r to order %d passed the budget of %d edges, so it was pruned to the %d "
@@ -180,6 +178,12 @@ def split_ngrams(
             forest, order, max_edges, len(found.heads),
         )  # fmt: skip
     return _assemble(forest, found, order, references is not None, pruned)
+
+
+def split_whole(forest: Forest, order: int, max_edges: int) -> Split:
+    """`split_ngrams`, except that to pass `max_edges` is an error."""
+    found = _run_unpruned(forest, Mode.FULL, check_size(order, "order"), [], max_edges)
+    return _assemble(forest, found, order, False, False)
 
 
 def intersect(forest: Forest, sentence: Sentence, *, max_edges: int = 5_000_000) -> Split | None:
@@ -192,12 +196,7 @@ def intersect(forest: Forest, sentence: Sentence, *, max_edges: int = 5_000_000)
     ([0, 1, 2, 2], None)
     """
     text = [START, *_codes(forest, sentence), END]
-    found = _run(forest, Mode.EXACT, 1, text, _liveness(forest.graph), np.inf, max_edges)
-    if found.progress < 1:
-        raise InputError(
-            f"the intersection of {forest!r} with {len(text) - 2} words has over {max_edges} "
-            "edges; prune the forest first, or raise max_edges"
-        )
+    found = _run_unpruned(forest, Mode.EXACT, 1, text, max_edges)
     if not len(found.heads) or forest.graph.heads[found.origin[-1]] != forest.graph.root:
         return None
     split = _assemble(forest, found, 0, False, False)
@@ -229,6 +228,16 @@ def _run(
     return States(*fields)
 
 
+def _run_unpruned(forest: Forest, mode: Mode, order: int, text: list[int], budget: int) -> States:
+    found = _run(forest, mode, order, text, _liveness(forest.graph), np.inf, budget)
+    if found.progress < 1:
+        raise InputError(
+            f"the result for {forest!r} has over {budget} edges; prune the forest first, or raise "
+            "max_edges"
+        )
+    return found
+
+
 def _liveness(graph: Hypergraph) -> np.ndarray:
     """A regret of 0 for the edges that are in some derivation, and of infinity for the rest."""
     return pruning.edge_regrets(graph.host, host_scores(graph, np.zeros(graph.num_edges)))[0]
@@ -244,6 +253,8 @@ def _untied_regrets(graph: Hypergraph, scores: np.ndarray) -> np.ndarray:
 
 
 def _assemble(forest: Forest, found: States, order: int, matching: bool, pruned: bool) -> Split:
+    if not len(found.heads):
+        raise InputError("the forest has no derivation, so there is nothing to split")
     graph = from_sorted_edges(found.heads, found.tails, int(found.heads[-1]))
     columns = (states.PREFIX, states.SUFFIX, states.WORD, states.LENGTH)
     ngrams = Ngrams(forest.targets.vocabulary, *(found.trie[:, c].copy() for c in columns))

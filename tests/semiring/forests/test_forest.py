@@ -23,6 +23,16 @@ def test_the_worked_example():
     )
     assert len(found) == 4
     assert forest.lengths.tolist() == [2, 2, 0, 1, 1, 1, 0, 0]
+    assert list(map(" ".join, forest.edge_words)) == [
+        "the mat",
+        "a cat",
+        "",
+        "'s",
+        "on",
+        "of",
+        "",
+        "",
+    ]
     assert forest.words(sr.viterbi(forest.graph, forest.scores())) == forest.words(found[0])
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import regex
-from sacrebleu import BLEU
 
 from lbow_jax.data.groups import Group
 from lbow_jax.data.tokenizer import Tokenizer
@@ -147,15 +146,8 @@ def _share(counts: np.ndarray) -> float:
 def _diversity(counts: np.ndarray) -> float:
     if not counts[bleu.LENGTH]:  # A resampling may hold no line with two outputs.
         return 0.0
-    counts = counts.astype(int)
     # Orders that no output is long enough for are left out, or short copies would look diverse.
-    likeness = BLEU.compute_bleu(
-        *(counts[part].tolist() for part in (bleu.MATCHES, bleu.TOTALS)),
-        *counts[[bleu.LENGTH, bleu.REFERENCE_LENGTH]].tolist(),
-        smooth_method="exp",
-        effective_order=True,
-    )
-    return max(0.0, 100 - likeness.score)
+    return 100 - bleu.bleu_score(counts, int(np.count_nonzero(counts[bleu.TOTALS])))
 
 
 # Functions of a measure's rows, once they are summed.

@@ -33,7 +33,7 @@ class Batch(NamedTuple):
     dense_ids: Any
     dense: Any
     sparse: SparseFeatures
-    alive: Any
+    alive: Any = True
 
     @classmethod
     def of(cls, corpus: Corpus) -> "Batch":

@@ -7,10 +7,6 @@ from pathlib import Path
 from absl import flags
 
 
-def heading(title: str) -> str:
-    return title
-
-
 def is_installed_command() -> bool:
     return Path(sys.argv[0]).stem == "lbow"
 

@@ -24,7 +24,7 @@ def _risk_and_gradient(graph: sr.Hypergraph, scores: jax.Array, losses: jax.Arra
     return jax.value_and_grad(lambda x: sr.risk(graph, x, losses).sum())(scores)
 
 
-_QUANTITIES: dict[str, Callable[..., Any]] = {
+QUANTITIES: dict[str, Callable[..., Any]] = {
     "log_partition": lambda graph, scores, _: sr.log_partition(graph, scores),
     "marginals": lambda graph, scores, _: sr.marginals(graph, scores),
     "risk and gradient": _risk_and_gradient,
@@ -36,14 +36,14 @@ def run(data_dir: Path | None, *, quick: bool) -> None:
     workloads = engine_forests.load(data_dir, quick=quick)
     _print(
         f"Forests on {jax.devices()[0].device_kind}, in float32, as multiples of S",
-        ["forest", "edges", "graph is", "S, ns/edge", *_QUANTITIES, "over its limit"],
+        ["forest", "edges", "graph is", "S, ns/edge", *QUANTITIES, "over its limit"],
         (row for workload in workloads for row in _forest_rows(workload, quick)),
     )
     _print(
         "Scaling on generated forests; compilation and memory are for the risk and its gradient",
         [
             *("edges", "build / S", "compile s", "closed over s"),
-            *(f"{name}, ns/edge" for name in _QUANTITIES),
+            *(f"{name}, ns/edge" for name in QUANTITIES),
             *("graph B/edge", "scratch B/edge"),
         ],
         (_scaling_row(10**power, quick) for power in ((3,) if quick else (4, 5, 6, 7))),
@@ -71,18 +71,18 @@ def _baseline(workload: Workload) -> Callable[[], np.ndarray]:
     return functools.partial(scalar_inside, *arrays, graph.num_nodes)
 
 
-def _operands(workload: Workload) -> tuple[jax.Array, jax.Array]:
+def operands(workload: Workload) -> tuple[jax.Array, jax.Array]:
     losses = np.random.default_rng(0).random(len(workload.scores))
     return jnp.asarray(workload.scores, "float32"), jnp.asarray(losses, "float32")
 
 
 def _engine_calls(workload: Workload, *, closed_over: bool) -> list[Callable[[], Any]]:
-    graph, operands = workload.graph, _operands(workload)
+    graph, arrays = workload.graph, operands(workload)
     return [
-        functools.partial(jax.jit(functools.partial(function, graph)), *operands)
+        functools.partial(jax.jit(functools.partial(function, graph)), *arrays)
         if closed_over
-        else functools.partial(jax.jit(function), graph, *operands)
-        for function in _QUANTITIES.values()
+        else functools.partial(jax.jit(function), graph, *arrays)
+        for function in QUANTITIES.values()
     ]
 
 
@@ -95,14 +95,14 @@ def _forest_rows(workload: Workload, quick: bool) -> Iterator[list[Any]]:
         np.testing.assert_allclose(calls[0](), baseline()[workload.graph.root], 1e-5, 1e-4)
         scalar, *times = best_times([baseline, *calls], quick=quick)
         ratios = np.divide(times, scalar)
-        missed = ", ".join(np.array(list(_QUANTITIES))[ratios > limits]) or "none"
+        missed = ", ".join(np.array(list(QUANTITIES))[ratios > limits]) or "none"
         how = "closed over" if closed_over else "an argument"
         yield [workload.name, size, how, 1e9 * scalar / size, *ratios, missed]
 
 
 def _scaling_row(size: int, quick: bool) -> list[Any]:
     workload = engine_forests.generate(size)
-    graph, operands = workload.graph, _operands(workload)
+    graph, arrays = workload.graph, operands(workload)
     calls = _baseline(workload), *_engine_calls(workload, closed_over=False)
     scalar, *times = best_times(calls, quick=quick)
     # The engine lays a graph out on first use, which is part of building it.
@@ -110,10 +110,10 @@ def _scaling_row(size: int, quick: bool) -> list[Any]:
     build = seconds(lambda: sr.Hypergraph.from_edges(*edges).schedules)
     passed, closed = (jax.jit(functools.partial(_risk_and_gradient, *x)) for x in ((), (graph,)))
     compile_times = (
-        seconds(lambda: passed.lower(graph, *operands).compile()),
-        seconds(lambda: closed.lower(*operands).compile()),
+        seconds(lambda: passed.lower(graph, *arrays).compile()),
+        seconds(lambda: closed.lower(*arrays).compile()),
     )
-    memory: Any = passed.lower(graph, *operands).compile().memory_analysis()
+    memory: Any = passed.lower(graph, *arrays).compile().memory_analysis()
     sizes = sum(leaf.nbytes for leaf in jax.tree.leaves(graph)), memory.temp_size_in_bytes
     per_edge = [1e9 * time / size for time in times] + [total / size for total in sizes]
     return [size, build / scalar, *compile_times, *per_edge]

@@ -19,14 +19,15 @@ class Workload(NamedTuple):
     scores: np.ndarray
 
 
-def load(data_dir: Path | None, *, quick: bool) -> Iterator[Workload]:
-    """Forests of rising size, then a union of many small ones."""
+def load(data_dir: Path | None, *, quick: bool, union: bool = True) -> Iterator[Workload]:
+    """Forests of rising size, then with `union` a union of many small ones."""
     if data_dir is None or not (data_dir / "forests").is_dir():
         _logger.info("no forests/ under --data_dir, so the forests are generated")
         for size in (1_000,) if quick else (1_500, 10_000, 150_000, 1_000_000):
             yield generate(size)
         sizes = np.linspace(200, 3_600, 3 if quick else 1_006, dtype=int)
-        yield _union("generated", [generate(size) for size in sizes])
+        if union:
+            yield _union("generated", [generate(size) for size in sizes])
         return
     for name in _FORESTS[:1] if quick else _FORESTS:
         stem = data_dir / "forests" / name
@@ -38,7 +39,8 @@ def load(data_dir: Path | None, *, quick: bool) -> Iterator[Workload]:
         yield Workload("btec_1100k", graph, arrays["scores"].astype(float))
     files = [data_dir / f"btec/{split}.forests.jsonl.xz" for split in ("dev", "test")]
     weights = data_dir / "btec/initial.weights"
-    yield _union("BTEC", [each for path in files for each in _read("", path, weights)])
+    if union and weights.exists():
+        yield _union("BTEC", [each for path in files for each in _read("", path, weights)])
 
 
 def generate(num_edges: int) -> Workload:

@@ -25,6 +25,6 @@ def check_positive(**values: float) -> None:
 
 
 def check_jobs(jobs: int) -> None:
-    """Refuses the one number of workers that joblib gives no meaning."""
+    """Refuses the one number of workers that has no meaning."""
     if jobs == 0:
         raise InputError("jobs must be 1 or more, or -1 for every core")

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from semiring.core import schedule, topology
-from semiring.core.schedule import Schedule, extended
+from semiring.core.schedule import Schedule, extended, widened
 from semiring.core.topology import Topology
 from semiring.files import InputError
 
@@ -256,7 +256,7 @@ def union(graphs: Sequence[Hypergraph]) -> Hypergraph:
     parts, edges, nodes = [], 0, 0
     for graph in graphs:
         host = graph.host
-        ids = (host.heads, _widened(host.tails, arity), host.roots, host.order)
+        ids = (host.heads, widened(host.tails, arity), host.roots, host.order)
         parts.append(
             [np.where(array < 0, -1, array + nodes) for array in ids]
             + [np.asarray(graph.edge_offsets)[:-1] + edges]
@@ -296,7 +296,7 @@ def _fit(graphs: Sequence[Hypergraph], *, bucket: bool) -> list[Hypergraph]:
     """Copies of `graphs` that agree in every shape, with schedules still on the host."""
     arity = max(graph.tails.shape[1] for graph in graphs)
     arity = _power_of_two(arity) if bucket else arity
-    hosts = [g.host._replace(tails=_widened(g.host.tails, arity)).frozen() for g in graphs]
+    hosts = [g.host._replace(tails=widened(g.host.tails, arity)).frozen() for g in graphs]
     wide = jax.default_backend() != "cpu"
     inward = schedule.build(hosts, coarse=bucket, wide=wide)
     outward = schedule.build([schedule.reverse(host) for host in hosts], coarse=bucket, wide=wide)
@@ -335,11 +335,6 @@ def _check_length(shape: tuple[int, ...], padded: int, real: Any) -> np.bool_:
     if length not in (real, padded) and not in_bucket:
         raise InputError(f"pad needs one value per edge, {real} in all, not shape {shape}")
     return np.True_
-
-
-def _widened(tails: np.ndarray, arity: int) -> np.ndarray:
-    missing = arity - tails.shape[1]
-    return np.pad(tails, ((0, 0), (0, missing)), constant_values=-1) if missing else tails
 
 
 def _power_of_two(at_least: int) -> int:

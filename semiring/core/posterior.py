@@ -176,9 +176,13 @@ _row_sums.defjvps(lambda change, _, __: jnp.pad(change.sum(axis=1).reshape(-1), 
 
 
 def _from_tails(schedule: Schedule, table: jax.Array) -> jax.Array:
-    positions = jnp.unstack(past_constants(schedule.tails), axis=1)
-    parts = (table.at[tails].get(mode="fill", fill_value=0) for tails in positions)
-    return functools.reduce(jnp.add, parts)
+    def read(tails: jax.Array) -> jax.Array:
+        if jax.default_backend() == "cpu":
+            return take(table, tails)
+        # The constants are zero either way, but the transpose of this read adds nothing to them.
+        return table.at[past_constants(tails)].get(mode="fill", fill_value=0)
+
+    return functools.reduce(jnp.add, map(read, jnp.unstack(schedule.tails, axis=1)))
 
 
 def operands(schedule: Schedule, scores: jax.Array) -> tuple[jax.Array, ...]:

@@ -86,6 +86,12 @@ def extended(array: np.ndarray, length: int, fill: Any) -> np.ndarray:
     return result
 
 
+def widened(tails: np.ndarray, arity: int) -> np.ndarray:
+    """Appends absent tails, up to `arity`."""
+    missing = arity - tails.shape[1]
+    return np.pad(tails, ((0, 0), (0, missing)), constant_values=-1) if missing else tails
+
+
 def reverse(graph: Topology) -> Topology:
     """The graph whose inside values are `graph`'s outside values.
 
@@ -132,10 +138,8 @@ def _choose_width(rows: Sequence[_Rows], coarse: bool, wide: bool) -> int:
 def _narrow(graph: Topology, arity: int) -> tuple[Topology, np.ndarray]:
     """Gives every edge `arity` columns of tails. Also returns each edge's index among weights."""
     edge_ids = np.arange(FIRST_EDGE, FIRST_EDGE + len(graph.heads), dtype=np.int32)
-    excess = graph.tails.shape[1] - arity
-    if excess <= 0:
-        tails = np.pad(graph.tails, ((0, 0), (0, -excess)), constant_values=-1)
-        return graph._replace(tails=tails).frozen(), edge_ids
+    if graph.tails.shape[1] <= arity:
+        return graph._replace(tails=widened(graph.tails, arity)).frozen(), edge_ids
     long_edges = np.flatnonzero(graph.tails[:, arity] >= 0)
     pending, bundles, num_nodes = graph.tails[long_edges], [], len(graph.order)
     while pending.shape[1] > arity:
@@ -146,7 +150,7 @@ def _narrow(graph: Topology, arity: int) -> tuple[Topology, np.ndarray]:
         pending[needs_node] = num_nodes + np.arange(len(bundles[-1]))
         num_nodes += len(bundles[-1])
     tails = np.concatenate([graph.tails[:, :arity], *bundles])
-    tails[long_edges] = np.pad(pending, ((0, 0), (0, arity - pending.shape[1])), constant_values=-1)
+    tails[long_edges] = widened(pending, arity)
     heads = np.concatenate([graph.heads, np.arange(len(graph.order), num_nodes, dtype=np.int32)])
     offsets, incoming = group_by_head(heads, num_nodes)
     order, _ = sort_nodes(tails, offsets, incoming)
@@ -164,9 +168,10 @@ def _fill_rows(
     come first, and sum the neighbours that are ready before the node's latest edge is. That costs
     rows, but most nodes then take one step after that edge, however many edges they have.
     """
+    arity = graph.tails.shape[1]
     # There are no more rows than edges, and the spare memory is never touched.
     edges = np.empty((len(graph.incoming), slots), np.int32)
-    tails = np.empty((len(graph.incoming), slots, graph.tails.shape[1]), np.int32)
+    tails = np.empty((len(graph.incoming), slots, arity), np.int32)
     node_rows = np.full(len(graph.order), ZERO_ROW, np.int32)
     depths = np.zeros(FIRST_ROW + len(graph.incoming), np.int32)
     items = graph.incoming.copy()  # Edges, or minus the index of a row that sums several.
@@ -193,25 +198,30 @@ def _fill_rows(
                     items[write], ready[write] = items[read], ready[read]
                     read, write = read + 1, write + 1
                     continue
-                edges[row], tails[row] = ZERO_EDGE, 0
+                for slot in range(slots):
+                    edges[row, slot] = ZERO_EDGE
+                    for position in range(arity):
+                        tails[row, slot, position] = 0
+                depth = 0
                 for slot in range(size):
-                    item = items[read + slot]
-                    depths[FIRST_ROW + row] = max(depths[FIRST_ROW + row], ready[read + slot] + 1)
+                    item, depth = items[read + slot], max(depth, ready[read + slot] + 1)
                     if item < 0:
                         edges[row, slot], tails[row, slot, 0] = ONE_EDGE, -item
                         continue
                     edges[row, slot] = edge_ids[item]
-                    for position in range(tails.shape[2]):
+                    for position in range(arity):
                         if graph.tails[item, position] >= 0:
                             tails[row, slot, position] = node_rows[graph.tails[item, position]]
-                items[write], ready[write] = -(FIRST_ROW + row), depths[FIRST_ROW + row]
+                items[write] = -(FIRST_ROW + row)
+                ready[write] = depths[FIRST_ROW + row] = depth
                 read, write, row = read + size, write + 1, row + 1
             node_rows[node] = FIRST_ROW + row - 1
             stop, now = start if last else write, now + 1
     heights = np.zeros(FIRST_ROW + row, np.int32)
     for reader in range(row - 1, -1, -1):
         for slot in range(slots):
-            for tail in tails[reader, slot]:
+            for position in range(arity):
+                tail = tails[reader, slot, position]
                 heights[tail] = max(heights[tail], heights[FIRST_ROW + reader] + 1)
     return edges[:row], tails[:row], node_rows, heights
 

@@ -129,6 +129,8 @@ def dtype(request, monkeypatch):
     """The float64 runs also stand in for accelerators, by taking the sweeps that they would."""
     if request.param == "float64":
         monkeypatch.setenv("SEMIRING_PORTABLE", "1")
+        stacked()  # The layout is shared with the other runs.
+        monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     with jax.enable_x64(request.param == "float64"):
         yield request.param
 

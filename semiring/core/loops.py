@@ -4,6 +4,7 @@ Importing Numba and loading its cache takes half a second, and filling that cach
 """
 
 import functools
+import numbers
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -14,7 +15,7 @@ allowance = 150_000
 
 
 def compiled_when_busy(loop: Loop) -> Loop:
-    """`numba.njit`, once the allowance is spent. The loop's first array measures its work."""
+    """`numba.njit`, once the allowance is spent. A call costs its first array and its counts."""
 
     @functools.cache
     def compiled() -> Any:
@@ -26,6 +27,7 @@ def compiled_when_busy(loop: Loop) -> Loop:
     def run(first: Any, *rest: Any) -> Any:
         global allowance
         allowance -= (first[0] if isinstance(first, tuple) else first).size
+        allowance -= sum(int(size) for size in rest if isinstance(size, numbers.Integral))
         return (loop if allowance > 0 else compiled())(first, *rest)
 
     return cast(Loop, run)

@@ -116,6 +116,7 @@ def kernel(portable: Callable[..., Any], on_cpu: Callable[..., Any] | None = Non
     `vmap` would introduce scatters, so a batch runs one member at a time. The caller must supply
     derivatives.
     """
+    portable = jax.jit(portable)  # Both platforms' branches then share one trace.
 
     @jax.jit
     def sweep(*arguments: Any) -> Any:

@@ -29,3 +29,9 @@ def test_a_small_graph_waits_for_neither_numba_nor_scipy():
         "sys.exit(bool({'numba', 'scipy.sparse'} & set(sys.modules)))"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_many_nodes_spend_the_allowance_as_many_edges_do(monkeypatch):
+    monkeypatch.setattr(loops, "allowance", 1000)
+    sr.Hypergraph.from_edges([0], [[]], root=0, num_nodes=2000, allow_dead=True)
+    assert loops.allowance < 0

@@ -15,8 +15,6 @@ from semiring.core.topology import Topology
 from semiring.files import InputError
 
 _SMALLEST_BUCKET = 64
-# What a bucket allows. Real forests need between 1.2 and 2, or four times that in wide tiles.
-_SLOTS_PER_EDGE, _WIDE_SLOTS_PER_EDGE = 2, 8
 
 
 @jax.tree_util.register_pytree_node_class
@@ -305,7 +303,7 @@ def _fit(graphs: Sequence[Hypergraph], *, bucket: bool) -> list[Hypergraph]:
     if bucket:
         # One number sets every length, or the buckets would multiply.
         tile_sizes = [inward[0].edges[0].size, outward[0].edges[0].size]
-        allowance = _WIDE_SLOTS_PER_EDGE if wide else _SLOTS_PER_EDGE
+        allowance = inward[0].edges.shape[1] // 2  # Slots for each edge: what real forests need.
         allowances = [allowance, 2 * allowance * arity]
         needs = [
             -(-n * size // per) for n, size, per in zip(tiles, tile_sizes, allowances, strict=True)

@@ -115,11 +115,13 @@ def _choose_arity(graphs: Sequence[Topology], coarse: bool) -> int:
 
 
 def _choose_slots(graphs: Sequence[Topology], coarse: bool, wide: bool) -> int:
-    if coarse:
-        return _WIDE_SLOTS if wide else 4
+    if coarse and not wide:
+        return 4
     degrees = np.concatenate([np.diff(graph.offsets) for graph in graphs])
-    if wide:
-        return int(np.clip(degrees.max(), 2, _WIDE_SLOTS))
+    if wide:  # Rows of twice the usual number of edges hold most nodes, and waste a bounded share.
+        usual = degrees.sum() / max(np.count_nonzero(degrees), 1)
+        slots = int(np.clip(min(2 * usual, degrees.max()), 2, _WIDE_SLOTS))
+        return (_WIDE_SLOTS if slots > 8 else 4) if coarse else slots
     spare = degrees[degrees > 0] - 1
     return min((2, 4, 8), key=lambda n: np.maximum(1, -(-spare // (n - 1))).sum() * (n + _ROW_COST))
 

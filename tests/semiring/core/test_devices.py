@@ -29,6 +29,12 @@ def test_an_accelerator_takes_one_step_a_level_however_many_edges_are_ready_earl
     assert len(wide_layout(layered(40, 300)).edges) <= 40 + 3
 
 
+def test_one_crowded_node_does_not_widen_every_row():
+    heads = np.append(np.arange(1000), [1000] * 50)
+    graph = sr.Hypergraph.from_edges(heads, heads[:, None] - 1)
+    assert wide_layout(graph).edges.size < 5 * graph.num_edges
+
+
 def test_the_largest_forest_takes_few_more_steps_than_its_58_levels(real_data):
     with np.load(real_data("forests/btec_1100k.npz")) as arrays:
         graph = sr.Hypergraph.from_edges(arrays["heads"], arrays["tails"], arrays["heads"].max())

@@ -7,14 +7,16 @@ sooner. The caller gives each its room, and calls again with more if the loop ru
 import contextlib
 import logging
 from collections.abc import Iterator
+from typing import Any
 
 import numba
 import numpy as np
 from numba.core import event
 from numba.extending import register_jitable
 
-kernel = numba.njit(cache=True, nogil=True, _nrt=False, no_cfunc_wrapper=True, error_model="numpy")
-helper = register_jitable(_nrt=False, forceinline=True, error_model="numpy")  # Called by loops.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
+kernel = numba.njit(cache=True, nogil=True, **_OPTIONS)
+helper = register_jitable(forceinline=True, **_OPTIONS)  # For what only the loops call.
 
 FULL = -1  # What a loop returns when it runs out of room.
 _FIRST_CAPACITY = 2**16

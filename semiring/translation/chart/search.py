@@ -105,17 +105,16 @@ def run_search(
         nodes = np.array([_UNASKED], _NODE).repeat(len(chart.nodes))
         tables = np.full((2, 1 << (capacity // 4).bit_length()), -1, np.int32)
         scratch = nodes, candidates, tails[0], *tables, np.empty(limits.ORDER, int)
-        count, size = _search(
-            chart, scores, rules, table, *settings, *scratch, items, edges, tails[1]
-        )
+        results = items, edges, tails[1]
+        count, size = _search(chart, scores, rules, table, *settings, *scratch, *results)
         if count != FULL:
             break
     else:
         raise MemoryError("the search is too large; lower the pop limit or the beam width")
-    heads, applications, choices, gains = (edges[name][:count] for name in _EDGE.fields)
-    nodes = items["node"][:size]
+    edges, nodes = edges[:count], items["node"][:size]
     root = int(np.argmax(nodes == chart.root))
-    return Edges(heads, tails[1, :count], applications, choices, gains, nodes).under(root)
+    applied = edges["application"], edges["rule"], edges["gain"]
+    return Edges(edges["head"], tails[1, :count], *applied, nodes).under(root)
 
 
 @kernel
@@ -138,7 +137,10 @@ def _search(
     edges: np.ndarray,
     edge_tails: np.ndarray,
 ) -> tuple[int, int]:
-    """Fills `edges`, `edge_tails` and `items`, and returns the numbers of edges and of items."""
+    """Fills `edges`, `edge_tails` and `items`, and returns the numbers of edges and of items.
+
+    The last row of `candidate_tails` is scratch space for the tails that candidates vary from.
+    """
     offsets, groups, chart_tails, root = chart.offsets, chart.groups, chart.tails, chart.root
     rule_groups, rule_scores, rule_estimates, symbols, rule_offsets = rules
     arity, mask, base = chart_tails.shape[1], len(item_table) - 1, candidate_tails[-1]

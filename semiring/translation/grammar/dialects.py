@@ -17,7 +17,7 @@ class Dialect(Mode):
     pass_through: dict[str, float]
     escapes: dict[str, str]
 
-    CDEC = "cdec", "LanguageModel", "LanguageModel_OOV", {"PassThrough": 1.0}, {}
+    CDEC = "cdec", "LanguageModel", "LanguageModel_OOV", {"PassThrough": 1.0}, dict[str, str]()
     JOSHUA = "joshua", "lm_0", "lm_0_oov", {"OOVPenalty": -100.0}, _JOSHUA_ESCAPES
 
     def __new__(cls, name: str, *conventions: Any) -> Self:

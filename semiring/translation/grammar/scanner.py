@@ -42,7 +42,7 @@ def scan(lines: bytes, joshua_owner: str | None) -> Grammar | None:
     offsets, entries = offsets[: count + 1].T, entries[:distinct]
     fields = [tokens[field, :end] for field, end in enumerate(offsets[:, -1])]
     try:
-        values = msgspec.json.decode(b"[%b]" % numbers[: max(size - 1, 0)].data, type=list[float])
+        values = msgspec.json.decode(b"[%b]" % bytes(numbers[:size][:-1]), type=list[float])
         return _grammar(lines, entries, fields, offsets, values, joshua_owner)
     except (msgspec.MsgspecError, UnicodeError, InputError):
         return None

@@ -6,12 +6,10 @@ The baseline of the whole command is the first release, which `git archive` prov
 read the same files, and must print the same translations. Run it on a quiet machine.
 """
 
-import compileall
 import functools
 import os
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 import timeit
@@ -23,12 +21,11 @@ from tabulate import tabulate
 
 import semiring.translation as mt
 from benchmarks.corpora import data_folder
+from benchmarks.release import CHECKOUT, export_release
 from benchmarks.timings.translation_decoding import build_btec
 from experiments.support import cli
 from semiring.files import read_lines
 
-_CHECKOUT = Path(__file__).parents[2]
-_RELEASE = "db1fd2f"
 _REPEATS, _GRAMMARS_READ = 3, 100
 
 FLAGS = flags.FlagValues()
@@ -46,7 +43,9 @@ def _benchmark() -> None:
         scratch, work = Path(name), Path(FLAGS.work_dir or name).resolve()
         lines = list(read_lines(btec / "dev.zh"))[: FLAGS.sentences]
         _prepare(btec, work, lines)
-        release = Path(FLAGS.release).resolve() if FLAGS.release else _export(scratch / "release")
+        release = (
+            Path(FLAGS.release).resolve() if FLAGS.release else export_release(scratch / "release")
+        )
         rows = [*_reading(work, len(lines)), *_commands(release, work, scratch, lines)]
     headers = ["work", "baseline", "seconds", "baseline's", "ratio"]
     print(tabulate([(*row, row[2] / row[3]) for row in rows], headers, "github", floatfmt=".2f"))
@@ -60,17 +59,6 @@ def _prepare(btec: Path, work: Path, lines: list[str]) -> None:
     for index, line in enumerate(lines):
         if not (path := work / f"grammars/grammar.{index}").exists():
             mt.write_grammar(path, system.grammar_for(line))
-
-
-def _export(folder: Path) -> Path:
-    command = ["git", "archive", _RELEASE]
-    with (
-        subprocess.Popen(command, cwd=_CHECKOUT, stdout=subprocess.PIPE) as git,
-        tarfile.open(fileobj=git.stdout, mode="r|") as archive,
-    ):
-        archive.extractall(folder, filter="data")
-    compileall.compile_dir(folder, quiet=1)  # As installing does.
-    return folder
 
 
 def _reading(work: Path, count: int) -> Iterator[Row]:
@@ -119,12 +107,12 @@ def _commands(release: Path, work: Path, scratch: Path, lines: list[str]) -> Ite
         ("first line after installing, from a grammar file", from_files, "files", 1),
         (f"{len(lines)} sentences from grammar files", from_files, "files", len(lines)),
     ):
-        ours, theirs = (run(code, arguments, cache, count) for code in (_CHECKOUT, release))
+        ours, theirs = (run(code, arguments, cache, count) for code in (CHECKOUT, release))
         if ours[1] != theirs[1]:
             raise RuntimeError(f"{name}: the release translates differently")
         yield name, "the first release", ours[0], theirs[0]
     both = extracting, ["-c", "import jax, numba"]
-    times = [[run(_CHECKOUT, each, "system", 1)[0] for each in both] for _ in range(_REPEATS)]
+    times = [[run(CHECKOUT, each, "system", 1)[0] for each in both] for _ in range(_REPEATS)]
     line, imports = map(min, zip(*times, strict=True))
     yield "one line, once compiled", "importing JAX and Numba", line, imports
 

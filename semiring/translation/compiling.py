@@ -49,7 +49,7 @@ class _Announcer(event.Listener):
 
     def on_start(self, _: event.Event) -> None:
         if not self.has_spoken:
-            _logger.info("compiling the decoder for this machine; later runs will not wait for it")
+            _logger.info("compiling on first use, which takes some seconds; later runs reuse it")
         self.has_spoken = True
 
     def on_end(self, _: event.Event) -> None:

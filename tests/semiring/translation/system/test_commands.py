@@ -97,7 +97,7 @@ def test_a_first_run_says_once_why_it_waits(capsys, folder, monkeypatch):
     assert not capsys.readouterr().err
     monkeypatch.setattr(automaton, "_insert", numba.njit(automaton._insert.py_func))
     translate.main(FILES)
-    assert capsys.readouterr().err.count("compiling the decoder") == 1
+    assert capsys.readouterr().err.count("compiling on first use") == 1
 
 
 def test_input_that_is_not_tokenised_like_the_grammar_is_reported(capsys, folder):

@@ -39,7 +39,8 @@ def resized(tree: Any, length: int, axis: int = 0) -> Any:
         if isinstance(leaf, jax.core.Tracer):
             return _resize.bind(leaf, length=length, axis=axis)
         result = _on_host(leaf, length=length, axis=axis)
-        return jax.device_put(result) if isinstance(leaf, jax.Array) else result
+        # What grows is an argument, which its call will move to the device.
+        return result if length > leaf.shape[axis] else jax.device_put(result)
 
     return jax.tree.map(resize, tree)
 
@@ -67,7 +68,7 @@ def _shape(array: Any, length: int, axis: int) -> tuple[int, ...]:
 
 
 def _transposed(change: Any, array: Any, *, length: int, axis: int) -> list[Any]:
-    return [resized(change, array.aval.shape[axis], axis)]
+    return [_resize.bind(change, length=array.aval.shape[axis], axis=axis)]
 
 
 def _batched(arrays: Any, batch_axes: Any, *, length: int, axis: int) -> tuple[Any, int]:

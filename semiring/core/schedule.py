@@ -5,6 +5,7 @@ each other. A node with too many edges for a row, or an edge with too many tails
 becomes a tree of rows joined by edges of weight one. The trees keep the caller's order.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -61,7 +62,7 @@ def build(graphs: Sequence[Topology], *, coarse: bool, wide: bool) -> list[Sched
     arity = _choose_arity(graphs, coarse)
     narrowed = [_narrow(graph, arity) for graph in graphs]
     slots = _choose_slots([graph for graph, _ in narrowed], coarse, wide)
-    rows = [_Rows(*_fill_rows(*each, slots, _HEAD_START if wide else 0)) for each in narrowed]
+    rows = [_in_rows(*each, slots, _HEAD_START if wide else 0) for each in narrowed]
     width = _choose_width(rows, coarse, wide)
     return [_tiled(each, width, graph) for each, graph in zip(rows, graphs, strict=True)]
 
@@ -160,9 +161,17 @@ def _narrow(graph: Topology, arity: int) -> tuple[Topology, np.ndarray]:
     return narrowed, extended(edge_ids, len(heads), ONE_EDGE)
 
 
+def _in_rows(graph: Topology, edge_ids: np.ndarray, slots: int, head_start: int) -> _Rows:
+    # All but a node's last row are full, or with a head start hold two edges at least.
+    most_rows = len(graph.order) + len(graph.incoming) // (1 if head_start else slots - 1)
+    edges = np.zeros((most_rows, slots), np.int32)
+    tails = np.zeros((*edges.shape, graph.tails.shape[1]), np.int32)
+    return _Rows(*_fill_rows(graph, edge_ids, edges, tails, head_start))
+
+
 @compiled_when_busy
 def _fill_rows(
-    graph: Topology, edge_ids: np.ndarray, slots: int, head_start: int
+    graph: Topology, edge_ids: np.ndarray, edges: np.ndarray, tails: np.ndarray, head_start: int
 ) -> tuple[np.ndarray, ...]:
     """Returns the fields of `_Rows`, with each row after those that it reads.
 
@@ -170,12 +179,9 @@ def _fill_rows(
     come first, and sum the neighbours that are ready before the node's latest edge is. That costs
     rows, but most nodes then take one step after that edge, however many edges they have.
     """
-    arity = graph.tails.shape[1]
-    # There are no more rows than edges, and the spare memory is never touched.
-    edges = np.empty((len(graph.incoming), slots), np.int32)
-    tails = np.empty((len(graph.incoming), slots, arity), np.int32)
+    _, slots, arity = tails.shape
     node_rows = np.full(len(graph.order), ZERO_ROW, np.int32)
-    depths = np.zeros(FIRST_ROW + len(graph.incoming), np.int32)
+    depths = np.zeros(FIRST_ROW + len(edges), np.int32)
     items = graph.incoming.copy()  # Edges, or minus the index of a row that sums several.
     ready = np.zeros(len(items), np.int32)  # The depth of the deepest row that each item reads.
     row = 0
@@ -200,10 +206,6 @@ def _fill_rows(
                     items[write], ready[write] = items[read], ready[read]
                     read, write = read + 1, write + 1
                     continue
-                for slot in range(slots):
-                    edges[row, slot] = ZERO_EDGE
-                    for position in range(arity):
-                        tails[row, slot, position] = 0
                 depth = 0
                 for slot in range(size):
                     item, depth = items[read + slot], max(depth, ready[read + slot] + 1)
@@ -219,12 +221,11 @@ def _fill_rows(
                 read, write, row = read + size, write + 1, row + 1
             node_rows[node] = FIRST_ROW + row - 1
             stop, now = start if last else write, now + 1
-    heights = np.zeros(FIRST_ROW + row, np.int32)
+    heights, flat_tails = np.zeros(FIRST_ROW + row, np.int32), tails.reshape(-1)
     for reader in range(row - 1, -1, -1):
-        for slot in range(slots):
-            for position in range(arity):
-                tail = tails[reader, slot, position]
-                heights[tail] = max(heights[tail], heights[FIRST_ROW + reader] + 1)
+        height = heights[FIRST_ROW + reader] + 1
+        for entry in range(reader * slots * arity, (reader + 1) * slots * arity):
+            heights[flat_tails[entry]] = max(heights[flat_tails[entry]], height)
     return edges[:row], tails[:row], node_rows, heights
 
 
@@ -234,10 +235,11 @@ def _place(rows: _Rows, width: int) -> np.ndarray:
     The rows' own order keeps neighbours close in memory. Where it leaves tiles empty, the
     longest paths go first instead.
     """
-    places = _first_fit(rows.tails, np.arange(len(rows.edges)), width)
+    tails = rows.tails.reshape(-1, math.prod(rows.tails.shape[1:]))
+    places = _first_fit(tails, np.arange(len(tails)), width)
     if places.max() > 1.05 * len(places):
         urgent_first = np.argsort(-rows.heights[FIRST_ROW:], kind="stable")
-        places = min(places, _first_fit(rows.tails, urgent_first, width), key=np.max)
+        places = min(places, _first_fit(tails, urgent_first, width), key=np.max)
     return places
 
 
@@ -249,9 +251,8 @@ def _first_fit(tails: np.ndarray, order: np.ndarray, width: int) -> np.ndarray:
     next_open = np.arange(len(order) + 1, dtype=np.int32)  # A union-find over full tiles.
     for row in order:
         latest = 0
-        for slot in range(tails.shape[1]):
-            for position in range(tails.shape[2]):
-                latest = max(latest, places[tails[row, slot, position]])
+        for entry in range(tails.shape[1]):
+            latest = max(latest, places[tails[row, entry]])
         tile = 0 if latest < FIRST_ROW else (latest - FIRST_ROW) // width + 1
         while next_open[tile] != tile:
             next_open[tile] = next_open[next_open[tile]]

@@ -44,8 +44,9 @@ def _on_current_mesh(leaf: jax.Array) -> jax.Array:
 
 
 def _hidden_from_folding(tree: Any) -> Any:
-    """The caller may have closed over large arrays, which XLA would take seconds to fold."""
-    is_large = any(leaf.size >= _LARGE for leaf in jax.tree.leaves(tree))
+    """The caller may have closed over a large graph, which XLA would take seconds to fold."""
+    indices = (leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(leaf.dtype, jnp.integer))
+    is_large = any(leaf.size >= _LARGE for leaf in indices)
     # With a barrier each, the arrays that go unused are still dropped.
     return jax.tree.map(lax.optimization_barrier, tree) if is_large else tree
 

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.special
-from jax.sharding import AxisType, NamedSharding
+from jax.sharding import AbstractMesh, AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import semiring as sr
+from semiring.core import sweeps
 
 
 def coins(size):
@@ -101,3 +102,13 @@ def test_a_batch_may_be_sharded_with_default_settings(manual, unsharded):
         types = batched(lambda graph: every_kind(graph, SCORES[0])).eval_shape(stack)
     chex.assert_trees_all_close(jax.device_get(results), unsharded, atol=1e-5)
     assert {leaf.sharding.spec[0] for leaf in jax.tree.leaves((results, types))} == {"batch"}
+
+
+@pytest.mark.skipif(not sweeps.has_kernels(), reason="the portable sweeps are in use")
+@pytest.mark.parametrize("devices", [1, 2])
+def test_no_native_sweep_is_divided_among_devices(devices):
+    """XLA cannot link a native function in which its partitioner has put a collective."""
+    sharding = NamedSharding(AbstractMesh((devices,), ("edges",), (AxisType.Auto,)), P("edges"))
+    scores = jax.ShapeDtypeStruct((4,), np.float32, sharding=sharding)
+    program = jax.jit(lambda x: sr.log_partition(GRAPH, x)).trace(scores).jaxpr
+    assert ("custom_vmap_call" in str(program)) == (devices == 1)

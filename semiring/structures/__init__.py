@@ -1,1 +1,1 @@
-"""Ready-made hypergraphs for the usual structured prediction problems."""
+"""Distributions over the outputs of the usual structured prediction problems."""

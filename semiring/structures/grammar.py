@@ -1,14 +1,17 @@
 """The parses of a sentence under a context-free grammar."""
 
+import dataclasses
 import graphlib
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from semiring.core.pruning import prune
 from semiring.files import InputError
+from semiring.structures.distribution import Distribution, checked_length
+from semiring.structures.graphs import GraphDistribution
 from semiring.structures.structure import Builder, Structure
 
 Rule = tuple[Hashable, tuple[Hashable, ...]]
@@ -16,14 +19,24 @@ Rule = tuple[Hashable, tuple[Hashable, ...]]
 _Prefix = tuple[Hashable, ...]
 
 
+@dataclasses.dataclass(frozen=True)
+class _Word:
+    """A terminal, which may be spelt like a nonterminal."""
+
+    spelling: Hashable
+
+
 class GrammarChart(Structure):
     """A CKY chart for `words`. Rules have any length, and may be unary or mix in terminals.
 
     A rule is `(left, right)`, where `right` is a sequence of symbols or a string of them with
-    spaces between. A symbol that is no rule's left side is a terminal. Empty rules and cycles of
-    unary rules are refused. A sentence with no parse has log Z = -inf.
+    spaces between. A symbol that is no rule's left side is a terminal, and so is the right side
+    of a rule such as `(".", ".")`. In a rule of `lexicon`, which is `(left, word)`, the word is a
+    terminal however it is spelt. Empty rules and cycles of unary rules are refused. A sentence
+    with no parse has log Z = -inf. An event is the uses of each edge, which `decode` reads.
 
     Attributes:
+      rules: those given, followed by those of `lexicon`, in the order that `scores` takes them.
       nonterminals: the left sides, in order of first appearance. `start` defaults to the first.
 
     >>> import semiring as sr
@@ -38,8 +51,13 @@ class GrammarChart(Structure):
         words: Sequence[Hashable],
         *,
         start: Hashable | None = None,
+        lexicon: Iterable[tuple[Hashable, Hashable]] = (),
     ) -> None:
+        from semiring.core.pruning import prune  # It imports Numba, which takes a while.
+
         self.rules: list[Rule] = [(left, _symbols(right)) for left, right in rules]
+        first_entry = len(self.rules)
+        self.rules += [(left, (word,)) for left, word in lexicon]
         self.nonterminals = tuple(dict.fromkeys(left for left, _ in self.rules))
         words = _symbols(words)
         if not self.rules or not words or not all(right for _, right in self.rules):
@@ -48,17 +66,31 @@ class GrammarChart(Structure):
         labels = {symbol: index for index, symbol in enumerate(self.nonterminals)}
         if start not in labels:
             raise InputError(f"the start symbol {start!r} is no rule's left side")
-        for word in words:
-            if word in labels:
-                raise InputError(f"the word {word!r} is also a nonterminal; rename one of them")
+        self._marked: list[Rule] = []
+        for index, (left, right) in enumerate(self.rules):
+            is_lexical = index >= first_entry or right == (left,)
+            marked = (_Word(item) if is_lexical or item not in labels else item for item in right)
+            self._marked.append((left, tuple(marked)))
 
         length = len(words)
         builder = Builder({"rules": (len(self.rules),), "spans": (length, length, len(labels))})
-        root = _fill_chart(builder, self.rules, labels, words, start)
+        root = _fill_chart(builder, self._marked, labels, list(map(_Word, words)), start)
         super().__init__(builder, root)
         # Bottom-up parsing builds constituents that no parse uses.
         self.graph, edges = prune(self.graph, np.zeros(self.graph.num_edges))
         self.entries = {name: entries[edges] for name, entries in self.entries.items()}
+
+    def distribution(self, rules: Any, spans: Any = 0.0, *, length: Any = None) -> Distribution:
+        """Binds the tensors of `scores`. A chart is for one sentence, so `length` can only be its.
+
+        For ragged batches, see `PCFG`, or map `semiring.distribution` over a `stack` of graphs.
+        """
+        size = self.shapes["spans"][0]
+        is_whole = checked_length(length, size) == size
+        if length is not None and not isinstance(length, jax.core.Tracer) and length != size:
+            raise InputError(f"this chart parses its {size} words, so length cannot be {length}")
+        rules, spans = self._tensors(rules, spans)
+        return GraphDistribution((jnp.where(is_whole, rules, jnp.nan), spans), self.graph, self)
 
     def scores(self, rules: Any, spans: Any = 0.0) -> jax.Array:
         """A score for each rule, and `spans[first, last, nonterminal]` for each constituent."""
@@ -66,11 +98,11 @@ class GrammarChart(Structure):
 
     def decode(self, derivation: Any) -> tuple[Any, ...]:
         """The parse as nested tuples `(nonterminal, *children)`, with words as the leaves."""
-        labels = set(self.nonterminals)
         stack: list[tuple[Any, ...]] = []
         for rule in self._used(derivation, "rules")[0][::-1]:
-            left, right = self.rules[rule]
-            stack.append((left, *[stack.pop() if item in labels else item for item in right]))
+            left, right = self._marked[rule]
+            children = [item.spelling if isinstance(item, _Word) else stack.pop() for item in right]
+            stack.append((left, *children))
         return stack[0]
 
 

@@ -1,174 +1,237 @@
-"""Structures whose derivations are paths: chains, lattices, lists and alignments."""
+"""Labelled sequences: linear chains, and semi-Markov segmentations."""
 
-from collections.abc import Sequence
+import dataclasses
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from semiring.core.checks import check_size
-from semiring.files import InputError
-from semiring.structures.structure import Builder, Structure
+from semiring.structures import segments as recursion
+from semiring.structures.arrays import (
+    lookup,
+    marked,
+    peak,
+    pick,
+    positions,
+    shifted,
+    within,
+)
+from semiring.structures.dense import DenseStructure, Given
+from semiring.structures.distribution import Distribution, Tensors, checked_length
+from semiring.structures.rings import Ring
+from semiring.structures.structure import Builder, Shapes, checked_tensors
 
 
-class LinearChain(Structure):
-    """The `num_states ** length` state sequences of a linear-chain CRF or a hidden Markov model.
+@dataclasses.dataclass(frozen=True)
+class LinearChain(DenseStructure):
+    """The state sequences of a linear-chain CRF or a hidden Markov model, up to `length` long.
 
-    >>> import semiring as sr
-    >>> chain = LinearChain(length=3, num_states=2)
+    An event is the state at each position.
+
     >>> emissions = jnp.array([[2.0, 0.0], [0.0, 0.5], [2.0, 0.0]])
-    >>> chain.decode(sr.k_best(chain.graph, chain.scores(emissions, jnp.eye(2)), 1)[0])
-    [0, 0, 0]
+    >>> print(LinearChain(length=3, num_states=2).distribution(emissions, jnp.eye(2)).argmax())
+    [0 0 0]
     """
 
-    def __init__(self, length: int, num_states: int) -> None:
-        check_size(length, "length")
-        check_size(num_states, "num_states")
-        builder = Builder(
-            {"emissions": (length, num_states), "transitions": (length - 1, num_states, num_states)}
+    length: int
+    num_states: int
+
+    def __post_init__(self) -> None:
+        check_size(self.length, "length")
+        check_size(self.num_states, "num_states")
+
+    @property
+    def shapes(self) -> Shapes:  # type: ignore[override]
+        length, states = self.length, self.num_states
+        return {"emissions": (length, states), "transitions": (length - 1, states, states)}
+
+    def distribution(
+        self,
+        emissions: Any,
+        transitions: Any = 0.0,
+        *,
+        start: Any = None,
+        end: Any = None,
+        length: Any = None,
+    ) -> Distribution:
+        """Binds scores to the first `length` positions. A score of -inf forbids its part.
+
+        Args:
+          emissions: (length, states).
+          transitions: (states, states) at `[old, new]`, or one such matrix for each step.
+          start: (states,) added to the first position's emissions.
+          end: (states,) added to the emissions of the last position before the padding.
+          length: by default, the largest. It may be traced.
+        """
+        return self._bind(self._with_ends(emissions, transitions, start, end, length), length)
+
+    def scores(
+        self, emissions: Any, transitions: Any = 0.0, *, start: Any = None, end: Any = None
+    ) -> jax.Array:
+        """`emissions[t, state]`, and `transitions[old, new]` or `transitions[t, old, new]`."""
+        return self._gather(
+            *self._unshared(self._with_ends(emissions, transitions, start, end, None))
         )
-        nodes, root = builder.nodes(length, num_states), builder.nodes()
-        builder.edges(nodes[0], emissions=(0, np.arange(num_states)))
-        step, new, old = np.ogrid[: length - 1, :num_states, :num_states]
+
+    def decode(self, derivation: Any) -> list[int]:
+        """The state at each position."""
+        return self._used(derivation, "emissions")[1][::-1].tolist()
+
+    def _with_ends(
+        self, emissions: Any, transitions: Any, start: Any, end: Any, length: Any
+    ) -> Tensors:
+        emissions, transitions = self._tensors(emissions, transitions)
+        last = checked_length(length, self.length) - 1
+        for name, scores, position in ("start", start, 0), ("end", end, last):
+            if scores is not None:
+                (row,) = checked_tensors({name: (self.num_states,)}, [scores])
+                emissions += jnp.where(positions(emissions) == position, row[None], 0)
+        return emissions, transitions.astype(emissions.dtype)
+
+    def _tensors(self, *tensors: Any) -> Tensors:
+        is_shared = len(tensors) < 2 or jnp.asarray(tensors[1]).ndim < 3
+        shared = {"transitions": (self.num_states,) * 2} if is_shared else {}
+        return checked_tensors(self.shapes | shared, tensors)
+
+    def _unshared(self, tensors: Tensors) -> Tensors:
+        return tensors[0], jnp.broadcast_to(tensors[1], self.shapes["transitions"])
+
+    def _centred(self, tensors: Tensors, given: Given) -> Tensors:
+        emissions, transitions = tensors
+        return emissions - peak(emissions, 1), transitions - peak(transitions, (-2, -1))
+
+    @property
+    def _limits(self) -> dict[str, int]:
+        return {"length": self.length}
+
+    @property
+    def _event_shape(self) -> tuple[int, ...]:
+        return (self.length,)
+
+    def _masked(self, tensors: Tensors, given: Given) -> Tensors:
+        (emissions, transitions), (length,) = tensors, given
+        steps = within(transitions, length - 1) if transitions.ndim == 3 else transitions
+        return within(emissions, length), steps
+
+    def _total(self, ring: Ring, inputs: Tensors, given: Given) -> jax.Array:
+        return recursion.total(ring, inputs[0][:, None], inputs[1], *given)
+
+    def _log_partition(self, tensors: Tensors, given: Given) -> jax.Array:
+        return recursion.log_partition(tensors[0][:, None], tensors[1], *given)
+
+    def _event(self, counts: Tensors, given: Given) -> jax.Array:
+        return marked(counts[0], 1)
+
+    def _score(self, event: jax.Array, tensors: Tensors, given: Given) -> tuple[jax.Array, Any]:
+        (emissions, transitions), (length,) = tensors, given
+        steps = (np.arange(self.length - 1),) if transitions.ndim == 3 else ()
+        score = within(pick(emissions, event, 1), length).sum()
+        if self.length > 1:
+            score += within(lookup(transitions, *steps, event[:-1], event[1:]), length - 1).sum()
+        states = within(event, length)
+        return score, ((states >= 0) & (states < self.num_states)).all()
+
+    def _build(self, builder: Builder, *lengths: np.ndarray) -> np.ndarray:
+        states = self.num_states
+        nodes, ends = builder.nodes(self.length, states), builder.nodes(len(lengths[0]))
+        builder.edges(nodes[0], emissions=(0, np.arange(states)))
+        step, new, old = np.ogrid[: self.length - 1, :states, :states]
         builder.edges(
             nodes[step + 1, new],
             nodes[step, old],
             emissions=(step + 1, new),
             transitions=(step, old, new),
         )
-        builder.edges(root, nodes[-1])
-        super().__init__(builder, int(root))
-
-    def scores(self, emissions: Any, transitions: Any = 0.0) -> jax.Array:
-        """`emissions[t, state]`, and `transitions[old, new]` or `transitions[t, old, new]`."""
-        shape = self.shapes["transitions"]
-        if np.shape(transitions) == shape[1:]:
-            transitions = jnp.broadcast_to(jnp.asarray(transitions), shape)
-        return self._gather(emissions, transitions)
-
-    def decode(self, derivation: Any) -> list[int]:
-        """The state at each position."""
-        return self._used(derivation, "emissions")[1][::-1].tolist()
+        builder.edges(ends[:, None], nodes[lengths[0] - 1])
+        return ends
 
 
-class Lattice(Structure):
-    """The paths of an acyclic automaton. Arc `i` goes from `sources[i]` to `destinations[i]`.
+@dataclasses.dataclass(frozen=True)
+class SemiMarkov(DenseStructure):
+    """The ways to cut up to `length` positions into labelled segments of at most `max_width`.
 
-    Edge `i` is arc `i`; the empty edges at both ends follow. `start` defaults to the one state
-    that no arc enters, and `finals` to every state that no arc leaves, in ascending order.
+    An event holds each segment's label at its first position, and -1 at its others.
 
-    >>> import semiring as sr
-    >>> sr.count(Lattice([0, 0, 1, 0], [1, 1, 2, 2]).graph)
-    3
+    >>> segments = jnp.zeros((3, 2, 2)).at[0, 1, 1].set(2).at[2, 0, 0].set(1)
+    >>> print(SemiMarkov(3, num_labels=2, max_width=2).distribution(segments).argmax())
+    [ 1 -1  0]
     """
 
-    def __init__(
-        self,
-        sources: Sequence[int] | Any,
-        destinations: Sequence[int] | Any,
-        *,
-        start: int | None = None,
-        finals: Sequence[int] | Any | None = None,
-    ) -> None:
-        sources, destinations = _states(sources, "sources"), _states(destinations, "destinations")
-        if len(sources) != len(destinations):
-            raise InputError(
-                f"there are {len(sources)} sources but {len(destinations)} destinations"
-            )
-        starts = np.setdiff1d(sources, destinations) if start is None else _states([start], "start")
-        if len(starts) != 1:
-            raise InputError(f"the states that no arc enters are {starts}; choose one with start=")
-        finals = (
-            np.setdiff1d(destinations, sources) if finals is None else _states(finals, "finals")
+    length: int
+    num_labels: int
+    max_width: int
+
+    def __post_init__(self) -> None:
+        for name, size in vars(self).items():
+            check_size(size, name)
+
+    @property
+    def shapes(self) -> Shapes:  # type: ignore[override]
+        labels = self.num_labels
+        return {"segments": (self.length, self.max_width, labels), "transitions": (labels, labels)}
+
+    def distribution(
+        self, segments: Any, transitions: Any = 0.0, *, length: Any = None
+    ) -> Distribution:
+        """Binds the tensors of `scores`. Segments that end past `length` are never read."""
+        return self._bind(self._tensors(segments, transitions), length)
+
+    def scores(self, segments: Any, transitions: Any = 0.0) -> jax.Array:
+        """`segments[first, width - 1, label]`, and `transitions[old, new]` between segments."""
+        return self._gather(segments, transitions)
+
+    def decode(self, derivation: Any) -> list[tuple[int, int, int]]:
+        """The segments in order, as `(first, last, label)`."""
+        used = np.transpose(self._used(derivation, "segments"))[::-1].tolist()
+        return [(first, first + extra, label) for first, extra, label in used]
+
+    @property
+    def _limits(self) -> dict[str, int]:
+        return {"length": self.length}
+
+    @property
+    def _event_shape(self) -> tuple[int, ...]:
+        return (self.length,)
+
+    def _masked(self, tensors: Tensors, given: Given) -> Tensors:
+        segments, transitions = tensors
+        lasts = positions(segments, 0) + positions(segments, 1)
+        return jnp.where(lasts < given[0], segments, 0), transitions
+
+    def _total(self, ring: Ring, inputs: Tensors, given: Given) -> jax.Array:
+        return recursion.total(ring, recursion.by_last(inputs[0]), inputs[1], *given)
+
+    def _log_partition(self, tensors: Tensors, given: Given) -> jax.Array:
+        return recursion.log_partition(recursion.by_last(tensors[0]), tensors[1], *given)
+
+    def _event(self, counts: Tensors, given: Given) -> jax.Array:
+        return marked(counts[0].sum(1), 1)
+
+    def _score(self, event: jax.Array, tensors: Tensors, given: Given) -> tuple[jax.Array, Any]:
+        (segments, transitions), (length,) = tensors, given
+        labels, firsts = within(event, length, fill=-1), positions(event)
+        starts = jnp.where(labels >= 0, firsts, length)
+        following = jnp.minimum(
+            shifted(lax.cummin(starts, reverse=True), -1, fill=self.length), length
         )
-        if len(set(finals.tolist())) < len(finals):
-            raise InputError("finals lists a state twice")
-        builder = Builder({"arcs": (len(sources),), "finals": (len(finals),)})
-        builder.nodes(1 + int(np.concatenate([sources, destinations, starts, finals]).max()))
-        root = builder.nodes()
-        builder.edges(destinations, sources, arcs=(np.arange(len(sources)),))
-        builder.edges(starts)
-        builder.edges(root, finals, finals=(np.arange(len(finals)),))
-        super().__init__(builder, int(root))
+        extra = jnp.where(labels >= 0, following - firsts - 1, 0)
+        steps = lookup(transitions, labels, lookup(labels, following))
+        scores = lookup(segments, firsts, extra, labels) + jnp.where(following < length, steps, 0)
+        fits = (labels >= -1) & (labels < self.num_labels) & (extra < self.max_width)
+        return jnp.where(labels >= 0, scores, 0).sum(), fits.all() & (labels[0] >= 0)
 
-    def scores(self, arcs: Any, finals: Any = 0.0) -> jax.Array:
-        """A score for each arc, and one for ending in each final state."""
-        return self._gather(arcs, finals)
-
-    def decode(self, derivation: Any) -> list[int]:
-        """The path's arcs, from the start."""
-        return self._used(derivation, "arcs")[0][::-1].tolist()
-
-
-def _states(values: Any, name: str) -> np.ndarray:
-    array = np.asarray(values)
-    if array.ndim != 1 or (array.size and (array.dtype.kind not in "iu" or array.min() < 0)):
-        raise InputError(f"{name} must list states as whole numbers from 0")
-    return array.astype(np.int64)
-
-
-class NBestList(Structure):
-    """A choice of one among `size` hypotheses, so that a list trains and decodes like a forest."""
-
-    def __init__(self, size: int) -> None:
-        check_size(size, "size")
-        builder = Builder({"hypotheses": (size,)})
-        root = builder.nodes()
-        builder.edges(root, hypotheses=(np.arange(size),))
-        super().__init__(builder, int(root))
-
-    def scores(self, hypotheses: Any) -> jax.Array:
-        """A score for each hypothesis."""
-        return self._gather(hypotheses)
-
-    def decode(self, derivation: Any) -> int:
-        """The hypothesis's position in the list."""
-        return int(self._used(derivation, "hypotheses")[0][0])
-
-
-class MonotoneAlignment(Structure):
-    """The edit paths between two sequences, of matches, deletions and insertions.
-
-    In state `(i, j)`, `i` source and `j` target items are consumed. Forbid one kind of step with
-    -inf: without matches this is a transducer's (RNN-T) lattice, and without deletions each
-    source item takes a run of one or more target items.
-
-    >>> import semiring as sr
-    >>> edits = MonotoneAlignment(6, 7)
-    >>> differ = np.array([[a != b for b in "sitting"] for a in "kitten"])
-    >>> sr.k_best(edits.graph, edits.scores(-1.0 * differ, -1.0, -1.0), 1)[0].score
-    -3.0
-    """
-
-    def __init__(self, source_length: int, target_length: int) -> None:
-        check_size(source_length, "source_length", 0)
-        check_size(target_length, "target_length", 0)
-        rows, columns = source_length, target_length
-        steps = {"matches": (1, 1), "deletions": (1, 0), "insertions": (0, 1)}
-        builder = Builder({name: (rows + 1 - i, columns + 1 - j) for name, (i, j) in steps.items()})
-        nodes = builder.nodes(rows + 1, columns + 1)
-        builder.edges(nodes[0, 0])
-        for name, (down, across) in steps.items():
-            i, j = np.indices(builder.shapes[name])
-            builder.edges(nodes[i + down, j + across], nodes[i, j], **{name: (i, j)})
-        super().__init__(builder, int(nodes[-1, -1]))
-
-    def scores(self, matches: Any, deletions: Any = 0.0, insertions: Any = 0.0) -> jax.Array:
-        """The score of each step out of state `[i, j]`.
-
-        For `n` source and `m` target items, the shapes are (n, m), (n, m + 1) and (n + 1, m).
-        """
-        return self._gather(matches, deletions, insertions)
-
-    def decode(self, derivation: Any) -> list[tuple[int | None, int | None]]:
-        """The steps in order: `(i, j)` matches, `(i, None)` deletes and `(None, j)` inserts."""
-        steps = sorted(
-            (int(i), int(j), name)
-            for name in self.shapes
-            for i, j in zip(*self._used(derivation, name), strict=True)
-        )
-        return [
-            (None if name == "insertions" else i, None if name == "deletions" else j)
-            for i, j, name in steps
-        ]
+    def _build(self, builder: Builder, *lengths: np.ndarray) -> np.ndarray:
+        length, labels = self.length, np.arange(self.num_labels)
+        entering, ending = (builder.nodes(length, len(labels)) for _ in range(2))
+        builder.edges(entering[0])
+        step, new, old = np.ogrid[: length - 1, : len(labels), : len(labels)]
+        builder.edges(entering[step + 1, new], ending[step, old], transitions=(old, new))
+        first, extra = np.nonzero(np.indices((length, self.max_width)).sum(0) < length)
+        uses = first[:, None], extra[:, None], labels
+        builder.edges(ending[first + extra], entering[first], segments=uses)
+        ends = builder.nodes(len(lengths[0]))
+        builder.edges(ends[:, None], ending[lengths[0] - 1])
+        return ends

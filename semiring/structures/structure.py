@@ -1,24 +1,27 @@
 """What every structure shares: a graph, and the map between its edges and natural tensors."""
 
+import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from semiring.core.derivations import pre_order
 from semiring.core.hypergraph import Hypergraph
 from semiring.files import InputError
+from semiring.structures.distribution import Tensors, unpacked
+
+Shapes = dict[str, tuple[int, ...]]
 
 
 class Structure:
-    """A hypergraph whose edges stand for the parts of an output, such as tags, spans or arcs.
+    """A set of outputs that are made of scored parts, such as tags, spans or arcs.
 
-    Each structure has `scores(*tensors)`, which gives edge scores for any function of the engine;
-    `parts(values)`, which goes back; and `decode(derivation)`. The first two work under `jit`,
-    `vmap` and `grad`. Build a structure once for each size, and close over it.
+    `distribution(*tensors, length=)` binds scores, and is all that most programs need. Each
+    structure is also a hypergraph: `scores(*tensors)` gives edge scores for any function of the
+    engine, `parts(values)` goes back, and `decode(derivation)` gives the output.
 
     Attributes:
       graph: the hypergraph. Its derivations and the outputs correspond one to one.
@@ -49,28 +52,31 @@ class Structure:
         values = jnp.asarray(values)
         if values.shape != (self.graph.num_edges,):
             raise InputError(f"expected a value for each of {self.graph.num_edges} edges")
-        tensors = tuple(
-            reduce(values, self.entries[name], math.prod(shape)).reshape(shape)
-            for name, shape in self.shapes.items()
+        return unpacked(
+            tuple(
+                reduce(values, self.entries[name], math.prod(shape)).reshape(shape)
+                for name, shape in self.shapes.items()
+            )
         )
-        return tensors if len(tensors) > 1 else tensors[0]
+
+    def _tensors(self, *tensors: Any) -> Tensors:
+        """A user's scores or losses, checked and with the defaults filled in."""
+        return checked_tensors(self.shapes, tensors)
 
     def _gather(self, *tensors: Any) -> jax.Array:
-        """Sums the entries that each edge uses. Only a scalar is broadcast."""
-        arrays = [jnp.asarray(tensor) for tensor in tensors]
-        total = jnp.zeros(self.graph.num_edges, jnp.result_type(*arrays, float))
-        for (name, shape), array in zip(self.shapes.items(), arrays, strict=True):
-            if array.shape not in ((), shape):
-                raise InputError(
-                    f"{name} must have shape {shape}, not {array.shape}; for a batch, use jax.vmap"
-                )
-            flat = jnp.broadcast_to(array.astype(total.dtype), shape).ravel()
-            # Edges that use none of this tensor have the entry -1, which is the added zero.
-            total += jnp.pad(flat, (0, 1))[self.entries[name]]
-        return total
+        """Sums the entries that each edge uses."""
+        arrays = checked_tensors(self.shapes, tensors)
+        # Edges that use none of a tensor have the entry -1, which is the added zero.
+        terms = (
+            jnp.pad(array.ravel(), (0, 1))[self.entries[name]]
+            for name, array in zip(self.shapes, arrays, strict=True)
+        )
+        return sum(terms, next(terms))
 
     def _used(self, derivation: Any, name: str) -> tuple[np.ndarray, ...]:
         """The indices of the entries of one tensor that a derivation uses, in pre-order."""
+        from semiring.core.derivations import pre_order  # It imports Numba, which takes a while.
+
         edges = pre_order(self.graph, derivation)
         if not edges:
             raise InputError("there is nothing to decode: no derivation has a score above -inf")
@@ -80,6 +86,23 @@ class Structure:
     def __repr__(self) -> str:
         shapes = "".join(f"{name}={shape}, " for name, shape in self.shapes.items())
         return f"{type(self).__name__}({shapes}edges={self.graph.num_edges})"
+
+
+def checked_tensors(shapes: Shapes, tensors: Sequence[Any]) -> Tensors:
+    """Arrays of `shapes` in one dtype, float32 at least. Only a scalar is broadcast.
+
+    Tensors that are missing from the end are 0.
+    """
+    if not 0 < len(tensors) <= len(shapes):
+        raise InputError(f"expected tensors for {', '.join(shapes)}, but got {len(tensors)}")
+    arrays = [jnp.asarray(each) for each, _ in itertools.zip_longest(tensors, shapes, fillvalue=0)]
+    for (name, shape), array in zip(shapes.items(), arrays, strict=True):
+        if array.shape not in ((), shape):
+            raise InputError(
+                f"{name} must have shape {shape}, not {array.shape}; for a batch, use jax.vmap"
+            )
+    dtype = jnp.promote_types(jnp.result_type(*arrays, float), jnp.float32)
+    return tuple(map(jnp.broadcast_to, (each.astype(dtype) for each in arrays), shapes.values()))
 
 
 class Builder:

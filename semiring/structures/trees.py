@@ -1,5 +1,6 @@
-"""Charts over the spans of a sentence: binary bracketings and projective dependency trees."""
+"""Trees over the words of a sentence: binary bracketings and dependency trees."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -7,37 +8,44 @@ import jax.numpy as jnp
 import numpy as np
 
 from semiring.core.checks import check_size
-from semiring.structures.structure import Builder, Structure, splits
+from semiring.files import InputError
+from semiring.structures.arrays import marked, only, peak, pick, positions, pushed, within
+from semiring.structures.charts import after, by_width, over_widths, spans_of, with_left, with_right
+from semiring.structures.dense import DenseStructure, Given
+from semiring.structures.distribution import Distribution, Tensors
+from semiring.structures.rings import Ring
+from semiring.structures.spanning import SpanningTrees, ancestors
+from semiring.structures.structure import Builder, Shapes, splits
 
 
-class SpanChart(Structure):
-    """The binary trees over `length` words, with one of `num_labels` labels on every span.
+@dataclasses.dataclass(frozen=True)
+class SpanChart(DenseStructure):
+    """The binary trees over up to `length` words, with one of `num_labels` labels on every span.
 
-    Single words are spans too. Without `num_labels`, the scores have no axis of labels.
+    Single words are spans too. Without `num_labels`, the scores have no axis of labels. An event
+    is a table with each span's label, or 0, at `[first, last]`, and -1 elsewhere.
 
     >>> import semiring as sr
     >>> sr.count(SpanChart(5).graph)  # A Catalan number.
     14
     """
 
-    def __init__(self, length: int, num_labels: int | None = None) -> None:
-        check_size(length, "length")
-        labels = () if num_labels is None else (num_labels,)
-        builder = Builder({"spans": (length, length, *labels)})
-        whole = builder.spans(length)
-        first, middle, last = splits(length)
-        left, right, words = whole[first, middle], whole[middle + 1, last], np.arange(length)
-        if num_labels is None:
-            builder.edges(whole[words, words], spans=(words, words))
-            builder.edges(whole[first, last], left, right, spans=(first, last))
-        else:
-            # Choosing the label apart from the split adds their numbers instead of multiplying.
-            check_size(num_labels, "num_labels")
-            unlabelled = builder.spans(length, shortest=2)
-            builder.edges(unlabelled[first, last], left, right)
-            i, j = (index[:, None] for index in np.triu_indices(length))
-            builder.edges(whole[i, j], unlabelled[i, j], spans=(i, j, np.arange(num_labels)))
-        super().__init__(builder, int(whole[0, -1]))
+    length: int
+    num_labels: int | None = None
+
+    def __post_init__(self) -> None:
+        check_size(self.length, "length")
+        if self.num_labels is not None:
+            check_size(self.num_labels, "num_labels")
+
+    @property
+    def shapes(self) -> Shapes:  # type: ignore[override]
+        labels = () if self.num_labels is None else (self.num_labels,)
+        return {"spans": (self.length, self.length, *labels)}
+
+    def distribution(self, spans: Any, *, length: Any = None) -> Distribution:
+        """Binds the tensor of `scores` to the first `length` words."""
+        return self._bind(self._tensors(spans), length)
 
     def scores(self, spans: Any) -> jax.Array:
         """`spans[first, last]` or `spans[first, last, label]`, with the last word included.
@@ -52,20 +60,175 @@ class SpanChart(Structure):
             zip(*(index.tolist() for index in self._used(derivation, "spans")), strict=True)
         )
 
+    @property
+    def _limits(self) -> dict[str, int]:
+        return {"length": self.length}
 
-class DependencyTrees(Structure):
-    """The projective dependency trees over `length` words, by Eisner's (1996) chart.
+    @property
+    def _event_shape(self) -> tuple[int, ...]:
+        return self.length, self.length
 
-    With `single_root`, exactly one word attaches to the root; otherwise one or more do.
+    def _masked(self, tensors: Tensors, given: Given) -> Tensors:
+        first, last = positions(tensors[0], 0), positions(tensors[0], 1)
+        return (jnp.where((first <= last) & (last < given[0]), tensors[0], 0),)
+
+    def _inputs(self, tensors: Tensors, given: Given) -> Tensors:
+        return (tensors[0].reshape(self.length, self.length, -1),)
+
+    def _total(self, ring: Ring, inputs: Tensors, given: Given) -> jax.Array:
+        def step(ring: Ring, tables: Any, row: Any) -> Any:
+            (lefts, rights), (width, labels) = tables, row
+            spans = ring.times(ring.sum(ring.times(lefts, rights)), labels)
+            return (with_left(lefts, spans, width), with_right(rights, spans)), spans[0]
+
+        labels = by_width(ring.sum(ring.lift(inputs[0]), axis=2))
+        wholes = over_widths(ring, step, (labels[:1], after(labels[:1])), labels, self.length)
+        return pick(jnp.concatenate([labels[0, :1], wholes]), given[0] - 1)
+
+    def _event(self, counts: Tensors, given: Given) -> jax.Array:
+        return marked(counts[0], 2)
+
+    def _score(self, event: jax.Array, tensors: Tensors, given: Given) -> tuple[jax.Array, Any]:
+        (spans,), (is_span, is_tree) = self._inputs(tensors, given), spans_of(event, given[0])
+        is_label = ~is_span | ((event >= 0) & (event < spans.shape[2]))
+        return jnp.where(is_span, pick(spans, event, 2), 0).sum(), is_tree & is_label.all()
+
+    def _build(self, builder: Builder, *lengths: np.ndarray) -> np.ndarray:
+        length, num_labels = self.length, self.num_labels
+        whole = builder.spans(length)
+        first, middle, last = splits(length)
+        left, right, words = whole[first, middle], whole[middle + 1, last], np.arange(length)
+        if num_labels is None:
+            builder.edges(whole[words, words], spans=(words, words))
+            builder.edges(whole[first, last], left, right, spans=(first, last))
+        else:
+            # Choosing the label apart from the split adds their numbers instead of multiplying.
+            unlabelled = builder.spans(length, shortest=2)
+            builder.edges(unlabelled[first, last], left, right)
+            i, j = (index[:, None] for index in np.triu_indices(length))
+            builder.edges(whole[i, j], unlabelled[i, j], spans=(i, j, np.arange(num_labels)))
+        return whole[0, lengths[0] - 1]
+
+
+@dataclasses.dataclass(frozen=True)
+class DependencyTrees(DenseStructure):
+    """The dependency trees over up to `length` words. An event is each word's head, or -1.
+
+    With `single_root`, exactly one word attaches to the root; otherwise one or more do. Projective
+    trees, whose arcs do not cross, are summed by Eisner's (1996) chart. With `projective=False`
+    the sum is a determinant, and there is no hypergraph: only `distribution` works.
 
     >>> import semiring as sr
     >>> sr.count(DependencyTrees(3).graph), sr.count(DependencyTrees(3, single_root=False).graph)
     (7, 12)
+    >>> trees = DependencyTrees(3, projective=False).distribution(0.0)
+    >>> print(f"{jnp.exp(trees.log_partition()):.0f}")
+    9
     """
 
-    def __init__(self, length: int, *, single_root: bool = True) -> None:
-        check_size(length, "length")
-        builder = Builder({"arcs": (length, length), "roots": (length,)})
+    length: int
+    single_root: bool = dataclasses.field(default=True, kw_only=True)
+    projective: bool = dataclasses.field(default=True, kw_only=True)
+
+    def __post_init__(self) -> None:
+        check_size(self.length, "length")
+
+    @property
+    def shapes(self) -> Shapes:  # type: ignore[override]
+        return {"arcs": (self.length, self.length), "roots": (self.length,)}
+
+    def distribution(self, arcs: Any, roots: Any = None, *, length: Any = None) -> Distribution:
+        """Binds the tensors of `scores` to the first `length` words."""
+        bound = self._bind(self._tensors(arcs, roots), length)
+        if self.projective:
+            return bound
+        return SpanningTrees(bound.tensors, bound.given, self, self.single_root)
+
+    def scores(self, arcs: Any, roots: Any = None) -> jax.Array:
+        """`arcs[head, dependent]` and `roots[word]`, which defaults to the diagonal of `arcs`."""
+        return self._gather(*self._tensors(arcs, roots))
+
+    def decode(self, derivation: Any) -> list[int]:
+        """Each word's head, or -1 for the root."""
+        heads = np.full(self.shapes["roots"], -1)
+        governors, dependents = self._used(derivation, "arcs")
+        heads[dependents] = governors
+        return heads.tolist()
+
+    @property
+    def _limits(self) -> dict[str, int]:
+        return {"length": self.length}
+
+    @property
+    def _event_shape(self) -> tuple[int, ...]:
+        return (self.length,)
+
+    def _tensors(self, *tensors: Any) -> Tensors:
+        if len(tensors) > 1 and tensors[1] is not None:
+            return super()._tensors(*tensors)
+        arcs, _ = super()._tensors(*tensors[:1])
+        return arcs, pick(arcs, jnp.arange(self.length))
+
+    def _masked(self, tensors: Tensors, given: Given) -> Tensors:
+        (arcs, roots), (length,) = tensors, given
+        arcs = jnp.where(positions(arcs, 0) == positions(arcs, 1), 0, arcs)
+        return within(arcs, length, length), within(roots, length)
+
+    def _centred(self, tensors: Tensors, given: Given) -> Tensors:
+        arcs, roots = tensors
+        heads = only(
+            positions(arcs, 0) != positions(arcs, 1), within(arcs, given[0], fill=-jnp.inf)
+        )
+        best = peak(jnp.concatenate([heads, roots[None]]), 0)
+        return self._masked((arcs - best, roots - best[0]), given)
+
+    def _total(self, ring: Ring, inputs: Tensors, given: Given) -> jax.Array:
+        """Eisner's recursion, with the root as a word before the first. See `_build` for names."""
+
+        def step(ring: Ring, tables: Any, row: Any) -> Any:
+            (rightward, leftward, open_right), (rightward_end, leftward_end, open_left) = tables
+            width, (right_arcs, left_arcs) = row
+            facing = ring.sum(ring.times(rightward, leftward_end))
+            open_right = with_left(open_right, ring.scale(facing, right_arcs), width - 1)
+            open_left = pushed(ring.scale(facing, left_arcs), open_left)
+            to_right = ring.sum(ring.times(open_right, rightward_end))
+            to_left = ring.sum(ring.times(leftward, open_left))
+            # A single root takes no further dependent once it has one.
+            growing = only(jnp.arange(len(facing)) >= int(self.single_root), to_right)
+            lefts = with_left(rightward, growing, width), with_left(leftward, to_left, width)
+            rights = with_right(rightward_end, to_right), with_right(leftward_end, to_left)
+            return ((*lefts, open_right), (*rights, after(open_left))), to_right[0]
+
+        arcs = jnp.concatenate([inputs[1][None], inputs[0]])
+        arcs = jnp.pad(arcs, ((0, 0), (1, 0)), constant_values=-jnp.inf)
+        words = ring.start(arcs, 1, len(arcs))
+        tables = ((words, words, only(False, words)),) * 2
+        wholes = over_widths(ring, step, tables, (by_width(arcs), by_width(arcs.T)), len(arcs))
+        return pick(wholes, given[0] - 1)
+
+    def _event(self, counts: Tensors, given: Given) -> jax.Array:
+        return marked(counts[0], 0)
+
+    def _score(self, event: jax.Array, tensors: Tensors, given: Given) -> tuple[jax.Array, Any]:
+        (arcs, roots), (length,) = tensors, given
+        heads, words = within(event, length, fill=-1), positions(event)
+        is_root = (heads == -1) & (words < length)
+        is_tree = ((heads >= -1) & (heads < length) & (ancestors(heads) == -1)).all()
+        if self.single_root:
+            is_tree &= is_root.sum() == 1
+        if self.projective:
+            low, high = jnp.minimum(heads, words), jnp.maximum(heads, words)
+            starts_inside = (low[:, None] < low[None]) & (low[None] < high[:, None])
+            is_tree &= ~(starts_inside & (high[:, None] < high[None])).any()
+        return pick(arcs, heads).sum() + jnp.where(is_root, roots, 0).sum(), is_tree
+
+    def _build(self, builder: Builder, *lengths: np.ndarray) -> np.ndarray:
+        if not self.projective:
+            raise InputError(
+                "non-projective trees have no hypergraph of polynomial size, so they have no "
+                "graph, scores, parts or decode; use distribution()"
+            )
+        length = self.length
         # A rightward span has its head on its first word, and a leftward one on its last. An open
         # span ends in the head's dependent, which still lacks its dependents on the far side.
         rightward, leftward = builder.spans(length), builder.spans(length)
@@ -81,27 +244,15 @@ class DependencyTrees(Structure):
         builder.edges(open_right[i, j], facing[i, j], arcs=(i, j))
         builder.edges(open_left[i, j], facing[i, j], arcs=(j, i))
 
-        root, words = builder.nodes(), np.arange(length)
-        if single_root:
-            builder.edges(root, leftward[0], rightward[:, -1], roots=(words,))
-        else:
-            # Whole trees cover the words up to `covered`; `rooted` is a root with all to its left.
-            rooted, covered = builder.nodes(length), np.append(builder.nodes(length - 1), root)
-            i, j = np.triu_indices(length)
-            builder.edges(rooted[j], np.append(-1, covered)[i], leftward[i, j], roots=(j,))
-            builder.edges(covered[j], rooted[i], rightward[i, j])
-        super().__init__(builder, int(root))
-
-    def scores(self, arcs: Any, roots: Any = None) -> jax.Array:
-        """`arcs[head, dependent]` and `roots[word]`, which defaults to the diagonal of `arcs`."""
-        if roots is None:
-            arcs = jnp.asarray(arcs)
-            roots = arcs.diagonal() if arcs.ndim == 2 else arcs
-        return self._gather(arcs, roots)
-
-    def decode(self, derivation: Any) -> list[int]:
-        """Each word's head, or -1 for the root."""
-        heads = np.full(self.shapes["roots"], -1)
-        governors, dependents = self._used(derivation, "arcs")
-        heads[dependents] = governors
-        return heads.tolist()
+        if self.single_root:
+            ends = builder.nodes(len(lengths[0]))
+            end, root = np.nonzero(np.arange(length) < lengths[0][:, None])
+            right = rightward[root, lengths[0][end] - 1]
+            builder.edges(ends[end], leftward[0, root], right, roots=(root,))
+            return ends
+        # Whole trees cover the words up to `covered`; `rooted` is a root with all to its left.
+        rooted, covered = builder.nodes(2, length)
+        i, j = np.triu_indices(length)
+        builder.edges(rooted[j], np.append(-1, covered)[i], leftward[i, j], roots=(j,))
+        builder.edges(covered[j], rooted[i], rightward[i, j])
+        return covered[lengths[0] - 1]

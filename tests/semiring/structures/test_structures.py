@@ -1,9 +1,6 @@
-"""One suite of invariants for every structure, against outputs enumerated from their definition."""
+"""Each structure's hypergraph, against outputs enumerated from their definition."""
 
-import itertools
 import math
-from collections.abc import Callable
-from typing import NamedTuple
 
 import chex
 import jax
@@ -14,144 +11,41 @@ import scipy.special
 
 import semiring as sr
 from semiring.files import InputError
-
-
-class Case(NamedTuple):
-    build: Callable
-    # Each output, with the (tensor, *index) of every entry that its score sums.
-    outputs: list
-
-
-def chain(length, states):
-    return Case(
-        lambda: sr.LinearChain(length, states),
-        [
-            (
-                list(tags),
-                [(0, *pair) for pair in enumerate(tags)]
-                + [(1, t, *pair) for t, pair in enumerate(itertools.pairwise(tags))],
-            )
-            for tags in itertools.product(range(states), repeat=length)
-        ],
-    )
-
-
-def lattice():
-    sources, destinations, finals = [4, 2, 4, 0, 4, 2, 5], [2, 0, 2, 1, 0, 3, 1], [1, 0]
-    paths = [
-        (list(arcs), [*((0, arc) for arc in arcs), (1, finals.index(destinations[arcs[-1]]))])
-        for size in range(1, 5)
-        for arcs in itertools.permutations(range(7), size)
-        if sources[arcs[0]] == 4
-        and destinations[arcs[-1]] in finals
-        and all(destinations[a] == sources[b] for a, b in itertools.pairwise(arcs))
-    ]
-    return Case(lambda: sr.Lattice(sources, destinations, start=4, finals=finals), paths)
-
-
-def bracketings(first, last):
-    if first == last:
-        return [[(first, last)]]
-    return [
-        [(first, last), *left, *right]
-        for middle in range(first, last)
-        for left in bracketings(first, middle)
-        for right in bracketings(middle + 1, last)
-    ]
-
-
-def spans(length, labels=None):
-    trees = bracketings(0, length - 1)
-    if labels:
-        trees = [
-            [(*span, label) for span, label in zip(tree, chosen, strict=True)]
-            for tree in trees
-            for chosen in itertools.product(range(labels), repeat=len(tree))
-        ]
-    return Case(lambda: sr.SpanChart(length, labels), [(t, [(0, *s) for s in t]) for t in trees])
-
-
-def dependencies(length, single_root):
-    def is_projective_tree(heads):
-        ancestors = list(range(length))
-        for _ in range(length):
-            ancestors = [heads[word] if word >= 0 else -1 for word in ancestors]
-        arcs = [sorted(arc) for arc in enumerate(heads)]
-        crossing = any(a < c < b < d for a, b in arcs for c, d in arcs)
-        return max(ancestors) < 0 and not crossing and (heads.count(-1) == 1 or not single_root)
-
-    trees = filter(is_projective_tree, itertools.product(range(-1, length), repeat=length))
-    return Case(
-        lambda: sr.DependencyTrees(length, single_root=single_root),
-        [(list(t), [(1, w) if h < 0 else (0, h, w) for w, h in enumerate(t)]) for t in trees],
-    )
-
-
-def alignment(rows, columns):
-    def paths(i, j):
-        if (i, j) == (rows, columns):
-            return [([], [])]
-        steps = [((i, j), i + 1, j + 1), ((i, None), i + 1, j), ((None, j), i, j + 1)]
-        return [
-            ([step, *rest], [(tensor, i, j), *entries])
-            for tensor, (step, down, across) in enumerate(steps)
-            if down <= rows and across <= columns
-            for rest, entries in paths(down, across)
-        ]
-
-    return Case(lambda: sr.MonotoneAlignment(rows, columns), paths(0, 0))
-
-
-def grammar():
-    written = "S:A|S:S S|S:S c S|A:B|A:a|B:a|B:a c|S:S c S B|U:a|A:B a|A:a|S:B"
-    rules = [(rule[0], rule[2:].split()) for rule in written.split("|")]
-    words, labels = ["a", "c", "a", "a"], "SABU"
-
-    def parses(symbol, start, end):
-        if symbol not in labels:
-            return [(symbol, [])] * (words[start:end] == [symbol])
-        return [
-            (
-                (symbol, *(tree for tree, _ in parts)),
-                [(0, index), (1, start, end - 1, labels.index(symbol))]
-                + [entry for _, entries in parts for entry in entries],
-            )
-            for index, (left, right) in enumerate(rules)
-            if left == symbol
-            for cuts in itertools.combinations(range(start + 1, end), len(right) - 1)
-            for parts in itertools.product(*map(parses, right, (start, *cuts), (*cuts, end)))
-        ]
-
-    return Case(lambda: sr.GrammarChart(rules, words), parses("S", 0, len(words)))
-
+from tests.semiring.structures import outputs
 
 TYPICAL = {
-    "chain": chain(4, 3),
-    "lattice": lattice(),
-    "list": Case(lambda: sr.NBestList(4), [(i, [(0, i)]) for i in range(4)]),
-    "spans": spans(5),
-    "labelled spans": spans(3, 2),
-    "dependencies": dependencies(5, True),
-    "dependencies, many roots": dependencies(4, False),
-    "alignment": alignment(2, 3),
-    "grammar": grammar(),
+    "chain": (sr.LinearChain(4, 3), outputs.chain(4, 3)),
+    "segments": (sr.SemiMarkov(4, 2, 3), outputs.segmentations(4, 2, 3)),
+    "lattice": (sr.Lattice(**outputs.LATTICE, start=4), outputs.lattice()),
+    "list": (sr.NBestList(4), outputs.hypotheses(4)),
+    "spans": (sr.SpanChart(5), outputs.spans(5)),
+    "labelled spans": (sr.SpanChart(3, 2), outputs.spans(3, 2)),
+    "dependencies": (sr.DependencyTrees(5), outputs.dependencies(5, True)),
+    "many roots": (sr.DependencyTrees(4, single_root=False), outputs.dependencies(4, False)),
+    "alignment": (sr.MonotoneAlignment(2, 3), outputs.alignment(2, 3)),
+    "transducer": (sr.Transducer(3, 2), outputs.transductions(3, 2)),
+    "pcfg": (sr.PCFG(3, 2, 2), outputs.binary_parses(3, 2, 2)),
+    "grammar": (sr.GrammarChart(outputs.RULES, outputs.WORDS), outputs.grammar()),
 }
 SMALLEST = {
-    "one position": chain(1, 2),
-    "no arcs": Case(lambda: sr.Lattice([], [], start=0, finals=[0]), [([], [(1, 0)])]),
-    "one span": spans(1, 2),
-    "one word": dependencies(1, True),
-    "one word, many roots": dependencies(1, False),
-    "empty source": alignment(0, 2),
-    "empty pair": alignment(0, 0),
+    "one position": (sr.LinearChain(1, 2), outputs.chain(1, 2)),
+    "no arcs": (sr.Lattice([], [], start=0, finals=[0]), [outputs.Output([], None, [(1, 0)])]),
+    "one span": (sr.SpanChart(1, 2), outputs.spans(1, 2)),
+    "one word": (sr.DependencyTrees(1), outputs.dependencies(1, True)),
+    "one word, many roots": (
+        sr.DependencyTrees(1, single_root=False),
+        outputs.dependencies(1, False),
+    ),
+    "empty source": (sr.MonotoneAlignment(0, 2), outputs.alignment(0, 2)),
+    "empty pair": (sr.MonotoneAlignment(0, 0), outputs.alignment(0, 0)),
 }
 
 
 def prepare(case):
     """The structure, random tensors, and each output's score."""
-    structure, rng = case.build(), np.random.default_rng(0)
+    structure, rng = case[0], np.random.default_rng(0)
     tensors = [rng.normal(size=shape).astype(np.float32) for shape in structure.shapes.values()]
-    totals = [sum(tensors[e[0]][e[1:]] for e in entries) for _, entries in case.outputs]
+    totals = [sum(tensors[e[0]][e[1:]] for e in entries) for *_, entries in case[1]]
     return structure, tensors, np.array(totals, float)
 
 
@@ -163,17 +57,15 @@ def test_derivations_are_the_outputs_with_their_scores(name):
     order = np.argsort(-totals)
     np.testing.assert_allclose([d.score for d in found], totals[order], atol=1e-5)
     decoded = [repr(structure.decode(d)) for d in found]
-    assert sorted(decoded) == sorted(repr(output) for output, _ in case.outputs)
-    assert structure.decode(found[0].counts) == case.outputs[order[0]][0]
+    assert sorted(decoded) == sorted(repr(output) for output, *_ in case[1])
+    assert structure.decode(found[0].counts) == case[1][order[0]].decoded
 
 
 @pytest.mark.parametrize("name", TYPICAL)
 def test_gradients_are_the_marginals_of_the_parts(name):
     structure, tensors, totals = prepare(TYPICAL[name])
     expected = [np.zeros_like(tensor) for tensor in tensors]
-    for share, (_, entries) in zip(
-        scipy.special.softmax(totals), TYPICAL[name].outputs, strict=True
-    ):
+    for share, (*_, entries) in zip(scipy.special.softmax(totals), TYPICAL[name][1], strict=True):
         for tensor, *index in entries:
             expected[tensor][tuple(index)] += share
 
@@ -185,8 +77,8 @@ def test_gradients_are_the_marginals_of_the_parts(name):
 
     # What no output uses is never read, so it may hold anything.
     spoiled = [np.where(e > 0, tensor, np.nan) for e, tensor in zip(expected, tensors, strict=True)]
-    if name == "lattice":
-        spoiled = tensors  # Its arcs off every path are edges still.
+    if name in ("lattice", "transducer"):
+        spoiled = tensors  # Their arcs off every path are edges still.
     batch = [np.stack(pair) for pair in zip(tensors, spoiled, strict=True)]
     scores = np.asarray(there_and_back(batch, np.zeros((2, structure.graph.num_edges), "f"))[0])
     # Called outside jit, the engine shares its compilations between the structures.
@@ -239,7 +131,7 @@ def test_an_axis_of_size_one_is_refused(name):
 def test_max_parts_are_the_best_scores_through_each_part():
     structure, tensors, totals = prepare(TYPICAL["chain"])
     expected = [np.full_like(tensor, -np.inf) for tensor in tensors]
-    for total, (_, entries) in zip(totals, TYPICAL["chain"].outputs, strict=True):
+    for total, (*_, entries) in zip(totals, TYPICAL["chain"][1], strict=True):
         for tensor, *index in entries:
             expected[tensor][*index] = max(expected[tensor][*index], total)
     found = structure.max_parts(sr.max_marginals(structure.graph, structure.scores(*tensors)))
@@ -256,6 +148,26 @@ def test_the_diagonal_of_arcs_scores_the_roots_unless_they_are_given():
 def test_a_forbidden_kind_of_step():
     edits = sr.MonotoneAlignment(2, 3)
     assert len(sr.k_best(edits.graph, edits.scores(-jnp.inf), 100)) == math.comb(5, 2)
+
+
+def test_terminals_may_be_spelt_like_nonterminals():
+    rules = [("S", "NP ."), ("NP", "NN"), (".", "."), (".", "!")]
+    chart = sr.GrammarChart(rules, "S .", lexicon=[("NN", "S")])
+    (parse,) = sr.k_best(chart.graph, chart.scores(np.arange(5)), 9)
+    assert chart.decode(parse) == ("S", ("NP", ("NN", "S")), (".", "."))
+    assert parse.score == 0 + 1 + 2 + 4
+    assert sr.count(sr.GrammarChart(rules, "NN .", lexicon=[("NN", "S")]).graph) == 0
+
+
+def test_the_graph_of_ctc_serves_any_labels():
+    ctc, log_probs = sr.CTC(5, 3), np.random.default_rng(0).normal(size=(5, 3))
+    scores = jax.jit(lambda labels: ctc.scores(log_probs, labels, blank=1))
+    for labels in np.array([[0, 2, 0], [2, 2, 0]]):
+        found = sr.k_best(ctc.graph, scores(labels), 1000)
+        events = [tuple(np.append(labels, 1)[ctc.decode(each)]) for each in found]
+        assert sorted(events) == [output.event for output in outputs.ctc(5, labels, 3, 1)]
+        totals = log_probs[np.arange(5), events].sum(1)
+        np.testing.assert_allclose([each.score for each in found], totals, atol=1e-5)
 
 
 def test_a_sentence_with_no_parse():
@@ -284,7 +196,8 @@ def test_a_sentence_with_no_parse():
             "cycle: (A -> B -> A|B -> A -> B)",
         ),
         (lambda: sr.GrammarChart([("S", "")], "a"), "must not be empty"),
-        (lambda: sr.GrammarChart([("S", "a")], "S"), "'S' is also a nonterminal"),
+        (lambda: sr.DependencyTrees(3, projective=False).graph, "no hypergraph"),
+        (lambda: sr.tag_constraints(["O", "NOUN"]), "'NOUN' is neither"),
         (lambda: sr.GrammarChart([("S", "a")], "a", start="T"), "start symbol 'T'"),
     ],
 )

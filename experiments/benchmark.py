@@ -19,6 +19,7 @@ from semiring.files import InputError
 _SUITES = {
     "training": "training_step",
     "engine": "engine",
+    "distributions": "distributions",
     "building": "translation_building",
     "translation": "translation_decoding",
     "graphical": "graphical",

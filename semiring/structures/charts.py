@@ -16,32 +16,35 @@ from jax import lax
 from semiring.structures.arrays import positions, pushed, resized, shifted
 from semiring.structures.rings import Ring, Step
 
-_WIDTHS_PER_STAGE = 12
-_MOST_STAGES = 4
+
+def stages(size: int, widths_each: int = 12, most: int = 4, start: int = 1) -> list[range]:
+    """Divides the widths from `start` into a few runs.
+
+    A loop has fixed shapes, and would spend five sixths of its time on splits and spans that do
+    not exist. Each run gets a loop of its own, with tables no larger than it needs.
+    """
+    count = min(max(size // widths_each, 1), most)
+    bounds = np.linspace(start, max(size, start), count + 1).astype(int).tolist()
+    return list(itertools.starmap(range, itertools.pairwise(bounds)))
+
+
+def spans_in(widths: range, size: int) -> int:
+    """How many first words the tables of a stage have."""
+    return max(size - widths.start, 1)
 
 
 def over_widths(
-    ring: Ring,
-    step: Step,
-    tables: Any,
-    inputs: Any,
-    size: int,
-    *,
-    per_stage: int = _WIDTHS_PER_STAGE,
-    fills: Any = None,
+    ring: Ring, step: Step, tables: Any, inputs: Any, runs: list[range], fills: Any = None
 ) -> Any:
-    """Runs `step(ring, tables, (width, inputs))` for widths from 1, and stacks its outputs.
+    """Runs `step(ring, tables, (width, inputs))` over `stages`, and stacks its outputs.
 
-    `tables` have a row for width 0, and `inputs` are indexed by `[width, first]`. A loop has fixed
-    shapes, and would spend five sixths of its time on splits and spans that do not exist. So the
-    widths go in a few stages, each with tables no larger than it needs. Their new rows
-    hold `fills`, by default -inf.
+    `tables` hold the narrower spans, and their new rows hold `fills`, by default -inf. `inputs`
+    are indexed by `[width, first]`.
     """
-    stages = min(max(size // per_stage, 1), _MOST_STAGES)
     fills, outputs = fills or jax.tree.map(lambda _: -jnp.inf, tables), []
-    for low, high in itertools.pairwise(np.linspace(1, size, stages + 1).astype(int).tolist()):
-        tables, rows = _for_stage(tables, fills, inputs, range(low, high), max(size - low, 1))
-        tables, output = ring.scan(step, tables, (jnp.arange(low, high), rows))
+    for widths in runs:
+        tables, rows = _for_stage(tables, fills, inputs, widths, spans_in(widths, runs[-1].stop))
+        tables, output = ring.scan(step, tables, (jnp.arange(widths.start, widths.stop), rows))
         outputs.append(output)
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), *outputs)
 

@@ -9,8 +9,9 @@ sum of the arcs that still enter a word, and its dependents inherit its heads. W
 the root's arcs count as infinitely light, and so join no pivot but the last.
 """
 
-import functools
+import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -18,59 +19,102 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from semiring.structures.arrays import finite, first, only, peak, pick, scan
+from semiring.structures.arrays import finite, first, only, peak, resized, scan
 from semiring.structures.rings import Sum
-from semiring.structures.shortcuts import least_safe, safe_log, unless_doubted
+from semiring.structures.shortcuts import PRECISE, least_safe, safe_log, unless_doubted
+
+_WORDS_PER_STAGE = 12
+_MOST_STAGES = 3
+# The arcs among the words that remain, their arcs from the root, and the log of the pivots so far.
+_State = tuple[jax.Array, jax.Array, jax.Array]
 
 
 def log_partition(table: jax.Array, single_root: bool) -> jax.Array:
     """log Z, on plain weights where those are exact."""
     size, least = table.shape[1], np.log(least_safe(table.dtype))
-    words, heads = np.arange(size), np.arange(size + 1)
-    counted = slice(size if single_root else None)
-    scales = finite(Sum().sum(lax.stop_gradient(table[counted])))
-    table, scale, last = table - scales[None], scales.sum(), jnp.int32(size)
-    if single_root:
-        root_scale = peak(table[size], 0, keepdims=False)
-        table = jnp.where((heads == size)[:, None], table - root_scale, table)
-        scale, last = scale + root_scale, _likely_root(lax.stop_gradient(table))
+    counted = table[:size] if single_root else table
+    scales = finite(Sum().sum(lax.stop_gradient(counted)))
+    arcs, roots = table[:size] - scales[None], table[size] - scales
+    root_scale = peak(roots, 0, keepdims=False) if single_root else 0
+    roots -= root_scale
 
-    def eliminated(step: Any, table: jax.Array, zero: float) -> tuple[jax.Array, jax.Array]:
-        """The log of the pivots' product, and what is left of the root's arc to the last word."""
+    def exactly() -> jax.Array:
+        ordered = _root_last(arcs, roots, _reaches_all(arcs)) if single_root else (arcs, roots)
+        pivots, rest = _eliminated(_in_logs, *ordered, single_root, -jnp.inf, stages=1)
+        return pivots + rest if single_root else pivots
 
-        def visit(state: Any, word: jax.Array) -> Any:
-            table, log_z = state
-            remains = ((heads < word) | (heads == last) | (heads == size)) & (word != last)
-            entering = jnp.where(remains, lax.dynamic_index_in_dim(table, word, 1, False), zero)
-            table, pivot = step(table, entering, lax.dynamic_index_in_dim(table, word, 0), log_z)
-            return (table, log_z + jnp.where(word == last, 0, pivot)), None
-
-        (table, log_z), _ = scan(visit, (table, jnp.zeros_like(scale)), words[::-1])
-        return log_z, pick(table[size], last)
-
-    def in_weights(table: jax.Array, entering: jax.Array, leaving: jax.Array, log_z: Any) -> Any:
-        pivot = safe_log(entering[counted].sum())
-        # An attempt that has failed stops here, before the root's arcs can overflow.
-        inverse = jnp.exp(only(log_z + pivot > least, -pivot))
-        return table + (entering * inverse)[:, None] * leaving, pivot
-
-    def in_logs(table: jax.Array, entering: jax.Array, leaving: jax.Array, _: Any) -> Any:
-        pivot = Sum().sum(entering[counted])
-        return Sum().add(table, (entering - finite(pivot))[:, None] + leaving), pivot
-
-    pivots, rest = eliminated(in_weights, jnp.exp(table), 0)
+    ordered = _root_last(arcs, roots, True) if single_root else (arcs, roots)
+    stages = min(max(size // _WORDS_PER_STAGE, 1), _MOST_STAGES)
+    weights = jnp.exp(ordered[0]), jnp.exp(ordered[1])
+    pivots, rest = _eliminated(_in_weights, *weights, single_root, 0, stages=stages)
     log_z = pivots + safe_log(rest) if single_root else pivots
     # Columns sum to one, so no cofactor is large: what underflowed is small beside a large Z.
     trusted = (pivots > least) & (log_z > least)
-    exact = functools.partial(eliminated, in_logs, table, -jnp.inf)
-    return scale + unless_doubted(trusted, log_z, lambda: jnp.add(*exact()))
+    return scales.sum() + root_scale + unless_doubted(trusted, log_z, exactly)
 
 
-def _likely_root(table: jax.Array) -> jax.Array:
-    """The best root among words that reach all others. While it remains, no pivot is zero."""
-    size = table.shape[1]
-    reaches = (table[:size] != -jnp.inf) | np.eye(size, dtype=bool)
-    for _ in range(math.ceil(math.log2(size))):
-        reaches = reaches.astype(table.dtype) @ reaches.astype(table.dtype) > 0
-    scores = only(reaches.all(1), table[size])
-    return first(scores == scores.max()) % size
+def _eliminated(
+    step: Callable[[_State, bool], _State],
+    arcs: jax.Array,
+    roots: jax.Array,
+    single_root: bool,
+    zero: float,
+    *,
+    stages: int,
+) -> tuple[jax.Array, jax.Array]:
+    """The log of the pivots' product, and for a single root, its arc to the last word.
+
+    A loop has fixed shapes, so it runs in a few stages, each on a smaller matrix.
+    """
+
+    def fitted(state: _State, size: int) -> _State:
+        return (
+            resized(state[0], size, size, fill=zero),
+            resized(state[1], size, fill=zero),
+            state[2],
+        )
+
+    def visit(state: _State, _: jax.Array) -> tuple[_State, None]:
+        return fitted(step(state, single_root), len(state[1])), None
+
+    state = arcs, roots, jnp.zeros_like(roots[0])
+    sizes = np.linspace(len(roots), int(single_root), stages + 1).astype(int).tolist()
+    for size, smaller in itertools.pairwise(sizes):
+        if size > smaller:
+            state = scan(visit, fitted(state, size), jnp.arange(size - smaller))[0]
+    return state[2], state[1][0]
+
+
+def _in_weights(state: _State, single_root: bool) -> _State:
+    """Eliminates the first word."""
+    arcs, roots, log_z = state
+    entering, leaving = arcs[1:, 0], arcs[0, 1:]
+    pivot = safe_log(entering.sum() + (0 if single_root else roots[0]))
+    # An attempt that has failed stops here, before the root's arcs can overflow.
+    leaving *= jnp.exp(only(log_z + pivot > np.log(least_safe(pivot.dtype)), -pivot))
+    inherited = jnp.matmul(entering[:, None], leaving[None], precision=PRECISE)
+    return arcs[1:, 1:] + inherited, roots[1:] + roots[0] * leaving, log_z + pivot
+
+
+def _in_logs(state: _State, single_root: bool) -> _State:
+    """`_in_weights` on their logarithms."""
+    (arcs, roots, log_z), ring = state, Sum()
+    entering, leaving = arcs[1:, 0], arcs[0, 1:]
+    pivot = ring.sum(entering if single_root else jnp.append(entering, roots[0]))
+    leaving -= finite(pivot)
+    arcs = ring.add(arcs[1:, 1:], entering[:, None] + leaving[None])
+    return arcs, ring.add(roots[1:], roots[0] + leaving), log_z + pivot
+
+
+def _root_last(arcs: jax.Array, roots: jax.Array, allowed: Any) -> tuple[jax.Array, jax.Array]:
+    """Puts the best allowed root last. No pivot is zero if it reaches all the other words."""
+    scores = only(allowed, lax.stop_gradient(roots))
+    shift = -1 - first(scores == scores.max())
+    return jnp.roll(arcs, shift, (0, 1)), jnp.roll(roots, shift)
+
+
+def _reaches_all(arcs: jax.Array) -> jax.Array:
+    reaches = (arcs != -jnp.inf) | np.eye(len(arcs), dtype=bool)
+    for _ in range(math.ceil(math.log2(len(arcs)))):
+        reaches = reaches.astype(arcs.dtype) @ reaches.astype(arcs.dtype) > 0
+    return reaches.all(1)

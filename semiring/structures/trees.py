@@ -10,7 +10,15 @@ import numpy as np
 from semiring.core.checks import check_size
 from semiring.files import InputError
 from semiring.structures.arrays import marked, only, peak, pick, positions, pushed, within
-from semiring.structures.charts import after, by_width, over_widths, spans_of, with_left, with_right
+from semiring.structures.charts import (
+    after,
+    by_width,
+    over_widths,
+    spans_of,
+    stages,
+    with_left,
+    with_right,
+)
 from semiring.structures.dense import DenseStructure, Given
 from semiring.structures.distribution import Distribution, Tensors
 from semiring.structures.rings import Ring
@@ -82,7 +90,9 @@ class SpanChart(DenseStructure):
             return (with_left(lefts, spans, width), with_right(rights, spans)), spans[0]
 
         labels = by_width(ring.sum(ring.lift(inputs[0]), axis=2))
-        wholes = over_widths(ring, step, (labels[:1], after(labels[:1])), labels, self.length)
+        wholes = over_widths(
+            ring, step, (labels[:1], after(labels[:1])), labels, stages(self.length)
+        )
         return pick(jnp.concatenate([labels[0, :1], wholes]), given[0] - 1)
 
     def _event(self, counts: Tensors, given: Given) -> jax.Array:
@@ -203,7 +213,9 @@ class DependencyTrees(DenseStructure):
         arcs = jnp.pad(arcs, ((0, 0), (1, 0)), constant_values=-jnp.inf)
         words = ring.start(arcs, 1, len(arcs))
         tables = ((words, words, only(False, words)),) * 2
-        wholes = over_widths(ring, step, tables, (by_width(arcs), by_width(arcs.T)), len(arcs))
+        wholes = over_widths(
+            ring, step, tables, (by_width(arcs), by_width(arcs.T)), stages(len(arcs))
+        )
         return pick(wholes, given[0] - 1)
 
     def _event(self, counts: Tensors, given: Given) -> jax.Array:

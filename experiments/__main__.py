@@ -10,6 +10,7 @@ COMMANDS = {
     "paraphrase": "paraphrase sentences, one a line",
     "score": "score any system's paraphrases",
     "tune_decoding": "tune a paraphraser's decoders",
+    "export": "write a fine-tuned T5 for transformers",
     "neighbours": "list words' neighbours over a corpus",
     "reproduce": "train and score the rows of the paper's tables",
     "tune": "tune the weights of forests, n-best lists or a translator",

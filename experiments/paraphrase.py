@@ -4,8 +4,9 @@
     python -m experiments.paraphrase --model_dir=runs/quora/model \\
         --input=questions.csv --column=question --n=3 --output=augmented.csv
 
-Prints one line for each input line, with tabs between several paraphrases; a table gains a column
-for each. The search flags default to what `tune_decoding` stored, or else to a beam of 5.
+Prints one line for each input line: its paraphrases with tabs between them, or the line itself if
+none passes the checks. A table gains a column for each. The search flags default to what
+`tune_decoding` stored, or else to a beam of 5.
 """
 
 import dataclasses
@@ -19,6 +20,7 @@ from absl import flags
 
 from experiments.support import cli, plugins, runtime, settings
 from lbow_jax.data.limits import MAX_LINE_LENGTH
+from lbow_jax.paraphrasing.meaning import DEFAULT_MODEL
 from lbow_jax.paraphrasing.table_column import Table, open_table
 from lbow_jax.search.settings import SearchConfig
 from semiring.files import InputError, read_lines, write_atomically
@@ -28,7 +30,10 @@ if TYPE_CHECKING:
 
 FLAGS = flags.FlagValues()
 plugins.define_flag(FLAGS)
-flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)
+flags.DEFINE_string(
+    "model_dir", None, "A run's model/ folder, or a T5: a hub id or a folder.", FLAGS, required=True
+)
+flags.DEFINE_string("prefix", None, "What a T5 reads ahead of each sentence.", FLAGS)
 flags.DEFINE_string("input", "-", "File of sentences; - for standard input.", FLAGS)
 flags.DEFINE_string(
     "output", "-", "A file, written once all is done; - for standard output.", FLAGS
@@ -50,10 +55,17 @@ flags.DEFINE_multi_string(
 flags.DEFINE_bool(
     "keep_names",
     True,
-    "With a --copy_from_source model: require each sentence's names and numbers, unless --bag, "
-    "--require or --forbid is given.",
+    "Protect names, and words that the model does not know.",
     FLAGS,
 )
+flags.DEFINE_multi_string("protect", [], "A regular expression for more spans to keep.", FLAGS)
+flags.DEFINE_float(
+    "min_similarity",
+    None,
+    "Least cosine of the sentence embeddings, such as 0.8. Needs the extra `meaning`.",
+    flag_values=FLAGS,
+)
+flags.DEFINE_string("meaning_model", DEFAULT_MODEL, "The hub id or folder for that.", FLAGS)
 flags.DEFINE_bool("allow_copy", False, "Let a sentence be its own paraphrase.", FLAGS)
 flags.DEFINE_bool("explain", False, "Show each sentence's neighbours, bag and output.", FLAGS)
 flags.DEFINE_bool("json", False, "Print one JSON object for each line.", FLAGS)
@@ -81,6 +93,7 @@ settings.define_flags(SearchConfig, FLAGS, dict.fromkeys(vars(SearchConfig())))
 
 def _paraphrase() -> None:
     _check_table_flags()
+    cli.check_output("output", FLAGS.output, [FLAGS.model_dir])
     if FLAGS.column is None:
         _run(None)
         return
@@ -94,8 +107,10 @@ def _run(table: Table | None) -> None:
     plugins.load(FLAGS)
     from lbow_jax.paraphrasing.controls import Controls
     from lbow_jax.paraphrasing.paraphraser import READ_AHEAD, Paraphraser
+    from lbow_jax.paraphrasing.selection import Selection
 
-    paraphraser = Paraphraser.load(FLAGS.model_dir)
+    selection = Selection(min_similarity=FLAGS.min_similarity, meaning_model=FLAGS.meaning_model)
+    paraphraser = Paraphraser.load(FLAGS.model_dir, prefix=FLAGS.prefix)
 
     def results(sentences: Iterable[str]) -> Iterator["Result"]:
         return paraphraser.stream(
@@ -104,8 +119,13 @@ def _run(table: Table | None) -> None:
             n=FLAGS.n,
             allow_copy=FLAGS.allow_copy,
             controls=Controls(
-                FLAGS.bag, ", ".join(FLAGS.require), ", ".join(FLAGS.forbid), FLAGS.keep_names
+                FLAGS.bag,
+                ", ".join(FLAGS.require),
+                ", ".join(FLAGS.forbid),
+                FLAGS.keep_names,
+                FLAGS.protect,
             ),
+            selection=selection,
             explain=FLAGS.explain,
             read_ahead=1 if FLAGS.input == "-" and sys.stdin.isatty() else READ_AHEAD,
         )
@@ -132,7 +152,7 @@ def _check_table_flags() -> None:
             )
     elif FLAGS.as_rows:
         raise flags.Error("--as_rows needs --column")
-    elif re.search(r"(?i)\.[ct]sv(\.gz|\.xz)?$", FLAGS.input):
+    elif re.search(r"(?i)\.([ct]sv(\.gz|\.xz|\.bz2)?|xls[xmb]?|ods)$", FLAGS.input):
         raise InputError(
             f"{FLAGS.input} is a table: give the sentences' column with --column=NAME, or without "
             "a header --column=NUMBER. To paraphrase whole lines, give it on standard input."
@@ -142,7 +162,9 @@ def _check_table_flags() -> None:
 def _format(result: "Result") -> str:
     if FLAGS.json:
         return json.dumps(dataclasses.asdict(result), ensure_ascii=False) + "\n"
-    return (f"{result}\n" if FLAGS.explain else "\t".join(result.paraphrases)) + "\n"
+    return (
+        f"{result}\n" if FLAGS.explain else "\t".join(result.paraphrases or [result.source])
+    ) + "\n"
 
 
 def _write(texts: Iterable[str]) -> None:

@@ -46,6 +46,7 @@ settings.define_training_flags(
         "seed",
         "objective",
         "init_from",
+        *("backbone", "prefix"),
         *vars(RiskConfig()),
         *(name for row in ROWS.values() for name in row),
     },

@@ -31,15 +31,16 @@ def _train() -> None:
         import jax
 
         from lbow_jax.evaluation.evaluator import format_metrics
-        from lbow_jax.trained import Model
+        from lbow_jax.pretrained import load_any
         from lbow_jax.training.loop import train
 
         plugins.load(FLAGS)
         preset, overrides = settings.training_choices(FLAGS)
-        origin = Model.load(FLAGS.init_from).config if FLAGS.init_from else None
+        origin = load_any(FLAGS.init_from).config if FLAGS.init_from else None
         preset = FLAGS.preset or (origin.preset if origin else preset)
         config = make_config(preset, overrides, origin)
         name = f"{config.data.dataset}-{config.model.model}-{preset}"
+        name = name.replace(preset, "t5") if config.model.backbone else name
         workdir = FLAGS.workdir or f"runs/{name}{f'-{config.train.objective}' if origin else ''}"
         devices = jax.devices()
         hardware = (f"{len(devices)} × " if devices[1:] else "") + devices[0].device_kind

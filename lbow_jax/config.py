@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from lbow_jax.data.settings import DATASETS, DataConfig
-from lbow_jax.nn.settings import ModelConfig
+from lbow_jax.data.settings import DATASETS, DataConfig, DatasetName
+from lbow_jax.nn.settings import BACKBONE_SETTINGS, ModelConfig
 from lbow_jax.settings import Settings
 from lbow_jax.training.settings import Objective, RiskConfig, RunConfig, TrainConfig
 from semiring.files import InputError
@@ -16,7 +16,10 @@ from semiring.files import InputError
 
 @dataclass(frozen=True)
 class Config:
-    """A whole training run."""
+    """A whole training run.
+
+    `automatic` names the settings that a rule chose. A run that resumes keeps its own for those.
+    """
 
     preset: str
     data: DataConfig
@@ -24,6 +27,7 @@ class Config:
     train: TrainConfig
     run: RunConfig
     risk: RiskConfig = RiskConfig()
+    automatic: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Config":
@@ -38,6 +42,13 @@ class Config:
     def to_dict(self) -> dict[str, Any]:
         """The preset, and each section's settings under the names of their flags."""
         return {"preset": self.preset} | {name: getattr(self, name).to_dict() for name in SECTIONS}
+
+    def with_settings(self, values: Mapping[str, Any]) -> "Config":
+        """With other values for some settings, by the names of their flags."""
+        stored = self.to_dict()
+        for name in SECTIONS:
+            stored[name] |= {key: values[key] for key in values.keys() & stored[name].keys()}
+        return dataclasses.replace(self.from_dict(stored), automatic=self.automatic)
 
     def __post_init__(self) -> None:
         if self.train.objective is Objective.RISK and not self.train.init_from:
@@ -93,6 +104,7 @@ _FINE_TUNING_ON_RISK = {
     "batch_size": 32,
     "targets_per_source": 4,
     "consensus": 0.0,
+    "sort_batches": 0,
     "learning_rate": 1e-3,
     "warmup_steps": 20,
     "clip_norm": 1.0,
@@ -102,32 +114,71 @@ _FINE_TUNING_ON_RISK = {
     "max_steps": 600,
     "max_epochs": 0,
 }
+_FINE_TUNING_A_BACKBONE = {
+    **_FOR_A_CPU,
+    **{"output_width": 0, "neighbours": 1, "neighbour_width": 512, "init_scale": 0.01},
+    **{"batch_size": 32, "targets_per_source": 1, "consensus": 0.0},
+    **{"learning_rate": 5e-4, "warmup_steps": 50, "average_decay": 0.99},
+    **{"evaluate_every": 500, "max_steps": 1000, "max_epochs": 10},
+}
+# Users' sentences are longer than captions, and full of names.
+_OWN_SENTENCES = {
+    "max_length": 0,
+    "long_sentences": "skip",
+    "select_protocol": "clean",
+    "sort_batches": 32,
+}
 
 
-def make_config(preset: str, overrides: Mapping[str, Any], origin: Config | None = None) -> Config:
+def make_config(
+    preset: str,
+    overrides: Mapping[str, Any],
+    origin: Config | None = None,
+    *,
+    as_published: bool = False,
+) -> Config:
     """Lays the preset over the data set's settings, and `overrides` over both.
 
     `origin` is the configuration of the model in `init_from`, whose settings replace the preset's.
+    `as_published` leaves out the defaults that suit users' own data, as the `paper` preset does.
 
     >>> make_config("paper", {"dataset": "quora", "dropout": 0.3}).model.bag_size
     11
     """
-    from lbow_jax.nn.models import build_network, own_settings  # --help need not wait for Flax.
+    from lbow_jax.nn.models import (
+        build_network,
+        optional_parts,
+        own_settings,
+    )  # --help need not wait for Flax.
 
     if preset not in PRESETS:
         raise InputError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
-    dataset = DATASETS[DataConfig(dataset=overrides.get("dataset", DataConfig.dataset)).dataset]
-    values = dataclasses.asdict(dataset)
-    values["batch_size"] = values.pop("pairs_per_batch")
-    values |= PRESETS[preset]
-    values |= own_settings(overrides.get("model", ModelConfig.model), preset)
+    inherited = {}
     if origin is not None:
         same_data = overrides.get("dataset", origin.data.dataset) == origin.data.dataset
-        values |= origin.data.to_dict() if same_data else {}
-        values |= origin.model.to_dict() | origin.train.to_dict()
-        values |= {"objective": TrainConfig.objective}
+        inherited = origin.data.to_dict() if same_data else {}
+        inherited |= origin.model.to_dict() | origin.train.to_dict()
+        inherited |= {"objective": TrainConfig.objective}
+    given = {"dataset": DataConfig.dataset, "model": ModelConfig.model, **inherited, **overrides}
+    dataset = DataConfig(dataset=given["dataset"]).dataset
+    values = dataclasses.asdict(DATASETS[dataset])
+    values["batch_size"] = values.pop("pairs_per_batch")
+    values |= {**PRESETS[preset], **own_settings(given["model"], preset)}
+    automatic: dict[str, Any] = {}
+    if given.get("backbone"):
+        values |= _FINE_TUNING_A_BACKBONE
+        automatic = _OWN_SENTENCES | {"bag_edits": "bag_edits" in optional_parts(given["model"])}
+    elif not as_published and preset != "paper":
+        parts = optional_parts(given["model"])
+        automatic = {"bag_edits": "bag_edits" in parts}
+        if dataset in (DatasetName.QUORA, DatasetName.CUSTOM):
+            automatic |= _OWN_SENTENCES | {"copy_from_source": "copy_from_source" in parts}
+    if given.get("init_from"):  # The network stays as it is, but may grow.
+        automatic = {key: value for key, value in automatic.items() if key in _OWN_SENTENCES}
+        automatic["grow_vocabulary"] = True
+    values |= inherited | automatic
     if overrides.get("objective") == "risk":
-        values |= _FINE_TUNING_ON_RISK
+        values |= _FINE_TUNING_ON_RISK | ({"learning_rate": 1e-4} if given.get("backbone") else {})
     elif unused := [name for name in RiskConfig.fields() if name in overrides]:
         raise InputError(f"{unused[0]} applies in training only with --objective=risk")
     if overrides.keys() & {"max_steps", "max_epochs"}:
@@ -137,6 +188,9 @@ def make_config(preset: str, overrides: Mapping[str, Any], origin: Config | None
     for name, section in SECTIONS.items():
         own = values.keys() & section.fields().keys()
         sections[name] = section.from_dict({key: values.pop(key) for key in own})
+    shape = BACKBONE_SETTINGS if given.get("backbone") else ()
+    parts = {"bag_edits", "copy_from_source"} if given.get("init_from") else set()
+    chosen = frozenset({*automatic, *shape, *parts} - overrides.keys())
     if values:
         raise InputError(f"unknown settings: {', '.join(values)}")
     if not (sections["run"].max_steps or sections["run"].max_epochs):
@@ -146,4 +200,4 @@ def make_config(preset: str, overrides: Mapping[str, Any], origin: Config | None
         and overrides.get("objective") == "risk"
     ):
         raise InputError("an upper bound cannot be trained on risk")
-    return Config(preset, **sections)
+    return Config(preset, **sections, automatic=chosen)

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import msgspec
@@ -15,8 +15,10 @@ import numpy as np
 from lbow_jax import weights
 from lbow_jax.config import Config
 from lbow_jax.data.bags import read_function_words
+from lbow_jax.data.codec import Codec
+from lbow_jax.data.subwords import Subwords
 from lbow_jax.data.tokenizer import Tokenizer
-from lbow_jax.data.vocabulary import SPECIALS, UNKNOWN, Vocabulary
+from lbow_jax.data.vocabulary import SPECIALS, Vocabulary
 from lbow_jax.migration import rename_weights
 from lbow_jax.nn.layers import Compute
 from lbow_jax.nn.models import build_network
@@ -30,7 +32,7 @@ from semiring.files import InputError, PathLike, read_lines
 FORMAT_VERSION = 2
 _log = logging.getLogger(__name__)
 _CONFIG, _VOCABULARY, _WEIGHTS = "config.json", "vocabulary.txt", "weights.safetensors"
-_DECODING = "decoding.json"
+_DECODING, _PIECES = "decoding.json", "tokenizer.json"
 
 
 class _Description(msgspec.Struct):
@@ -38,6 +40,7 @@ class _Description(msgspec.Struct):
     config: dict[str, Any]
     tokenizer: Tokenizer
     function_words: list[str]
+    pieces: int = 0
 
 
 class _Notes(msgspec.Struct):
@@ -53,6 +56,13 @@ class _StoredDecoding(msgspec.Struct):
     default: str
     searches: dict[str, dict[str, Any]]
     rules: dict[str, dict[str, Any]]
+
+
+class Pieces(NamedTuple):
+    """The JSON of a subword tokeniser, and how many ids its network has."""
+
+    tokenizer: str
+    size: int
 
 
 @dataclass(frozen=True)
@@ -76,6 +86,7 @@ class Model:
         step: The training step at which they were taken.
         function_words: The words that were kept out of target bags.
         decoding: What `tune_decoding` chose, or else the defaults.
+        pieces: Its subwords, if it has any. The vocabulary then holds the words of its bags.
     """
 
     config: Config
@@ -87,12 +98,21 @@ class Model:
         default_factory=lambda: read_function_words("", Tokenizer())
     )
     decoding: Decoding = field(default_factory=Decoding)
+    pieces: Pieces | None = field(default=None, repr=False)
+
+    @functools.cached_property
+    def codec(self) -> Codec:
+        """What turns sentences into its ids, and back."""
+        config = self.config.model
+        if self.pieces:
+            return Subwords(self.vocabulary, *self.pieces, config.prefix, self.tokenizer)
+        return Codec(self.vocabulary, config.copy_from_source)
 
     @functools.cached_property
     def network(self) -> Seq2Seq:
         """The Flax module that `params` belong to."""
         compute = Compute.for_platform(jax.default_backend(), "float32")
-        return build_network(self.config.model, len(self.vocabulary), compute)
+        return build_network(self.config.model, self.codec.size, compute, self.codec.framing)
 
     @property
     def title(self) -> str:
@@ -111,21 +131,8 @@ class Model:
 
     def encode(self, sources: Sequence[Sequence[str]]) -> np.ndarray:
         """The ids that the network reads for lists of tokens: (sources, `most_words`)."""
-        copies = self.config.model.copy_from_source
-        ids = self.vocabulary.encode_padded(sources, self.most_words, extended=copies)
-        return self.vocabulary.localise(ids, ids) if copies else ids
-
-    def encode_targets(
-        self, sources: Sequence[Sequence[str]], targets: Sequence[Sequence[str]]
-    ) -> np.ndarray:
-        """The ids of each source's output."""
-        both = self.vocabulary.encode_padded([*sources, *targets], self.most_words, extended=True)
-        ids = self.vocabulary.localise(both[len(sources) :], both[: len(sources)])
-        return (
-            ids
-            if self.config.model.copy_from_source
-            else np.where(ids < len(self.vocabulary), ids, UNKNOWN)
-        )
+        ids = self.codec.table(sources, self.most_words)
+        return self.codec.localise(ids, ids)
 
     def search_config(self, given: Mapping[str, Any]) -> SearchConfig:
         """`given` over the tuned settings of its decoder, which by default is the best one."""
@@ -144,10 +151,16 @@ class Model:
             _VOCABULARY: "".join(f"{word}\n" for word in self.vocabulary.spellings).encode(),
             _WEIGHTS: weights.tree_bytes(self.params, notes),
         }
+        if self.pieces:
+            files[_PIECES] = self.pieces.tokenizer.encode()
         if self.decoding != Decoding():
             files[_DECODING] = storage.json_bytes(self._stored_decoding())
         description = _Description(
-            FORMAT_VERSION, self.config.to_dict(), self.tokenizer, sorted(self.function_words)
+            FORMAT_VERSION,
+            self.config.to_dict(),
+            self.tokenizer,
+            sorted(self.function_words),
+            self.pieces.size if self.pieces else 0,
         )
         files[_CONFIG] = storage.json_bytes(description)  # It marks a model, so is last.
         storage.write_together(Path(folder).expanduser(), files)
@@ -168,17 +181,19 @@ class Model:
             raise InputError(
                 f"{folder / _VOCABULARY} is not the vocabulary that {_WEIGHTS} was trained with"
             )
-        template = parameter_shapes(build_network(config.model, len(vocabulary)))
-        renamed = rename_weights(arrays, notes.format_version)
-        params = jax.device_put(weights.fill_tree(template, renamed, folder / _WEIGHTS))
-        model = cls(
-            config,
-            stored.tokenizer,
-            vocabulary,
-            params,
-            notes.step,
-            frozenset(stored.function_words),
+        pieces = (
+            Pieces("\n".join(read_lines(folder / _PIECES)), stored.pieces)
+            if stored.pieces
+            else None
         )
+        words = frozenset(stored.function_words)
+        model = cls(config, stored.tokenizer, vocabulary, {}, notes.step, words, pieces=pieces)
+        with storage.blaming(folder / (_PIECES if pieces else _CONFIG)):
+            if not (model.codec and config.model.max_length):
+                raise InputError("max_length is 0")
+        renamed = rename_weights(arrays, notes.format_version)
+        params = weights.fill_tree(parameter_shapes(model.network), renamed, folder / _WEIGHTS)
+        model = dataclasses.replace(model, params=jax.device_put(params))
         return dataclasses.replace(
             model, decoding=_read_decoding(folder / _DECODING, model, arrays)
         )
@@ -190,6 +205,12 @@ class Model:
         return _StoredDecoding(
             FORMAT_VERSION, self.step, self.fingerprint, tuned.default, searches, rules
         )
+
+
+def holds_model(folder: PathLike) -> bool:
+    """Whether the folder is one of ours, whole or not."""
+    path = Path(folder).expanduser()
+    return any((path / name).exists() for name in (_VOCABULARY, _WEIGHTS, f"model/{_CONFIG}"))
 
 
 def _locate(folder: PathLike) -> Path:

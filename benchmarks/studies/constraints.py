@@ -1,24 +1,26 @@
-"""Counts how often a model obeys --require and --forbid, and edits of its bag, on test sentences.
+"""Counts how often a model obeys edits of its bag, and --require and --forbid, on test sentences.
 
-    python -m benchmarks.studies.constraints --model_dir=runs/mscoco/model
+    python -m benchmarks.studies.constraints --model_dir=runs/quora/model
 
-Each sentence must use a content word of its references that its plain paraphrase lacks, and a word
-pair from them, and must avoid the plain paraphrase's first content word.
+Each sentence must gain a content word of its references that the source and its plain paraphrase
+lack, and lose one of the plain paraphrase that the references lack. Protected words are not chosen.
 """
 
 import itertools
 import random
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from absl import flags
 
 from experiments.support import cli, plugins, runtime, settings
 from lbow_jax.data.settings import DataConfig
+from lbow_jax.paraphrasing.checks import negations
+from lbow_jax.paraphrasing.spans import find_spans
 
 if TYPE_CHECKING:
-    from lbow_jax.trained import Model
+    from lbow_jax import Model, Paraphraser
 
 FLAGS = flags.FlagValues()
 plugins.define_flag(FLAGS)
@@ -29,34 +31,63 @@ settings.define_flags(DataConfig, FLAGS, dict.fromkeys(vars(DataConfig())))
 
 class _Task(NamedTuple):
     source: str
-    word: str
-    phrase: str
-    forbidden: str
+    added: str
+    removed: str
 
 
 def _task(model: "Model", group: Sequence[str], plain: Sequence[str]) -> _Task | None:
-    def is_usable(word: str) -> bool:
-        return word.isalpha() and word in model.vocabulary
+    tokenize = model.tokenizer.tokenize
+    protected = {
+        word for text in group for span in find_spans(text) for word in tokenize(span.text)
+    }
 
-    def content(tokens: Sequence[str]) -> list[str]:
-        return [word for word in tokens if is_usable(word) and word not in model.function_words]
+    def content(texts: Sequence[str]) -> set[str]:
+        words = {word for text in texts for word in tokenize(text) if word.isalpha()}
+        usable = {word for word in words if word in model.vocabulary and not negations(word)}
+        return usable - protected - model.function_words
 
-    used = content(model.tokenizer.tokenize(" ".join(plain)))
-    references = list(map(model.tokenizer.tokenize, group[1:]))
-    words = [word for tokens in references for word in content(tokens) if word not in used]
-    pairs = [
-        " ".join(pair)
-        for tokens in references
-        for pair in itertools.pairwise(tokens)
-        if all(map(is_usable, pair)) and used and used[0] not in pair
-    ]
+    used, wanted = content(plain), content(group[1:])
+    new, dropped = sorted(wanted - used - content(group[:1])), sorted(used - wanted)
     choose = random.Random(group[0]).choice
-    return _Task(group[0], choose(words), choose(pairs), used[0]) if words and pairs else None
+    return _Task(group[0], choose(new), choose(dropped)) if new and dropped else None
 
 
-def _has(text: str, phrase: str) -> bool:
-    """Whether a reader would find the phrase in the text, as whole words."""
-    return re.search(rf"(?<![\w/&-]){phrase}(?!(?!n't)\w|[/&-]\w)", text.lower()) is not None
+def _has(text: str, word: str) -> bool:
+    """Whether a reader would find the whole word in the text."""
+    return re.search(rf"(?<![\w/&-]){word}(?!(?!n't)\w|[/&-]\w)", text.lower()) is not None
+
+
+def measure(
+    paraphraser: "Paraphraser", groups: Sequence[Sequence[str]], most: int
+) -> list[dict[str, Any]]:
+    """A row for each control. A sentence that gets no paraphrase counts against it."""
+    from lbow_jax import Controls
+
+    model, plain = paraphraser.model, paraphraser.stream(group[0] for group in groups)
+    possible = (_task(model, g, own.paraphrases) for g, own in zip(groups, plain, strict=True))
+    tasks = list(itertools.islice(filter(None, possible), most))
+    methods = {}
+    if model.network.traits.plans:
+        methods["bag"] = [Controls(f"+{task.added} -{task.removed}") for task in tasks]
+    methods["require and forbid"] = [Controls(None, task.added, task.removed) for task in tasks]
+    rows = []
+    for name, controls in methods.items():
+        results = paraphraser.stream([task.source for task in tasks], controls=controls)
+        answered = [
+            (t, text) for t, own in zip(tasks, results, strict=True) for text in own.paraphrases
+        ]
+        rows.append(
+            {
+                "Control": name,
+                "Sentences": len(tasks),
+                "Answered": len(answered),
+                "Has the added word": sum(_has(text, task.added) for task, text in answered),
+                "Lacks the removed word": sum(
+                    not _has(text, task.removed) for task, text in answered
+                ),
+            }
+        )
+    return rows
 
 
 def _study() -> None:
@@ -64,35 +95,13 @@ def _study() -> None:
     plugins.load(FLAGS)
     from tabulate import tabulate
 
-    from lbow_jax import Controls, Paraphraser
+    from lbow_jax import Paraphraser
     from lbow_jax.data.datasets import load_dataset
 
     paraphraser = Paraphraser.load(FLAGS.model_dir)
     model = paraphraser.model
     groups = load_dataset(settings.data_of(model.config.data, FLAGS), model.tokenizer).test
-    plain = paraphraser.stream(group[0] for group in groups)
-    possible = (_task(model, g, own.paraphrases) for g, own in zip(groups, plain, strict=True))
-    tasks = list(itertools.islice(filter(None, possible), FLAGS.sentences))
-    methods = {"nothing": [Controls()] * len(tasks)}
-    if model.network.traits.plans:
-        methods["bag"] = [
-            Controls([*(f"+{word}" for word in (t.word, *t.phrase.split())), f"-{t.forbidden}"])
-            for t in tasks
-        ]
-    methods["require and forbid"] = [Controls(None, [t.word, t.phrase], t.forbidden) for t in tasks]
-    rows = []
-    for name, controls in methods.items():
-        results = paraphraser.stream([task.source for task in tasks], controls=controls)
-        answered = [
-            (task, text)
-            for task, result in zip(tasks, results, strict=True)
-            for text in result.paraphrases
-        ]
-        required = sum(_has(text, task.word) and _has(text, task.phrase) for task, text in answered)
-        avoided = sum(not _has(text, task.forbidden) for task, text in answered)
-        rows.append([name, len(answered), required, avoided])
-    print(f"Of {len(tasks):,} test sentences:")
-    print(tabulate(rows, ["Control", "Answered", "Has both", "Avoids the word"], "github"))
+    print(tabulate(measure(paraphraser, groups, FLAGS.sentences), "keys", "github"))
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -22,6 +22,7 @@ from tabulate import tabulate
 from benchmarks.timings import training_worker as worker
 from lbow_jax.config import Config, make_config
 from lbow_jax.data.batches import Batch, Batches
+from lbow_jax.data.codec import Codec
 from lbow_jax.data.vocabulary import PAD, SPECIALS, Vocabulary
 
 _log = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ def make_batches(config: Config, words: int, count: int) -> list[Batch]:
         [sentence[:length].tolist() for sentence, length in zip(*group, strict=True)]
         for group in zip(drawn, lengths, strict=True)
     ]
-    batches = Batches(groups, vocabulary, set(names[:50]), config.model, config.train)
+    batches = Batches(groups, Codec(vocabulary), set(names[:50]), config.model, config.train)
     return [batches[step] for step in range(count)]
 
 
@@ -72,7 +73,7 @@ def _speeds(sides: Sequence[Call], batches: Sequence[Batch], quick: bool) -> lis
 
 
 def _measure(preset: str, words: int, has_torch: bool, quick: bool) -> dict[str, str]:
-    config = make_config(preset, {"dataset": "mscoco"})
+    config = make_config(preset, {"dataset": "mscoco"}, as_published=True)
     batches = make_batches(config, words, 8)
     with contextlib.ExitStack() as stack:
         start_jax = functools.partial(

@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import functools
 import logging
 import time
 from collections.abc import Mapping
@@ -17,7 +18,8 @@ from lbow_jax.evaluation.evaluator import Evaluator
 from lbow_jax.nn.models import build_network
 from lbow_jax.nn.seq2seq import count_parameters
 from lbow_jax.nn.settings import ModelConfig
-from lbow_jax.training.loop import OutOfTimeError, build_vocabulary, train
+from lbow_jax.training.loop import OutOfTimeError, train
+from lbow_jax.training.origin import build_vocabulary
 from lbow_jax.training.outcome import read_metrics, read_outputs
 from lbow_jax.training.workdir import is_finished
 from semiring.storage import BusyError
@@ -35,17 +37,17 @@ def run_rows(
 ) -> tuple[dict[str, list[Run]], list[str]]:
     """The finished runs by row, and the names of the others."""
     rows: dict[str, list[Run]] = {}
-    unfinished = []
+    unfinished, configure = [], functools.partial(make_config, preset, as_published=True)
     for name, count in seeds.items():
         if name == COPY:
             rows[name] = [copy_run(evaluator)]
             continue
         settings = {**overrides, **ROWS[name]}
         if name == WIDENED:
-            latent = make_config(preset, settings | ROWS[LATENT])
-            settings["width"] = matching_width(make_config(preset, settings), latent, evaluator)
+            latent = configure(settings | ROWS[LATENT])
+            settings["width"] = matching_width(configure(settings), latent, evaluator)
         for seed in range(count):
-            config = make_config(preset, settings | {"seed": seed})
+            config = configure(settings | {"seed": seed})
             workdir = folder / f"{name}-seed{seed}"
             if run := _run(config, workdir, evaluator, deadline):
                 rows.setdefault(name, []).append(run)

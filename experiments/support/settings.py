@@ -15,6 +15,8 @@ from lbow_jax.settings import Settings
 _FROM_PRESET = {
     *(name for preset in PRESETS.values() for name in preset),
     *(field.name for field in dataclasses.fields(DatasetSettings)),
+    *("copy_from_source", "bag_edits", "long_sentences", "select_protocol", "sort_batches"),
+    "grow_vocabulary",
 }
 _DEFINE: dict[Any, Any] = {
     bool: flags.DEFINE_bool,

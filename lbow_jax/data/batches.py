@@ -9,9 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lbow_jax.data.bags import content_mask, own_bags, target_bags
-from lbow_jax.data.vocabulary import END, PAD, Vocabulary
+from lbow_jax.data.codec import Codec
+from lbow_jax.data.edits import as_marks, draw_edits
+from lbow_jax.data.vocabulary import END, PAD
 from lbow_jax.nn.settings import ModelConfig
 from lbow_jax.training.settings import TrainConfig
+
+_WIDTH_STEP = 16  # Each width is another compilation.
 
 
 class Batch(NamedTuple):
@@ -24,6 +28,7 @@ class Batch(NamedTuple):
     targets: Any  # (sources, targets_per_source, max_length - 1); a row of padding is no target
     bag: Any  # (sources, target_bag_size)
     own_bags: Any  # (sources, targets_per_source, bag_size): each target's own content words
+    marks: Any = None  # (sources, targets_per_source, 2, words, pieces): added and removed words
 
 
 class Batches:
@@ -35,26 +40,23 @@ class Batches:
     def __init__(
         self,
         groups: Sequence[Sequence[Sequence[str]]],
-        vocabulary: Vocabulary,
+        codec: Codec,
         function_words: Collection[str],
         model: ModelConfig,
         config: TrainConfig,
     ) -> None:
-        self._config, self._words = config, len(vocabulary)
+        self._config, self._codec, vocabulary = config, codec, codec.vocabulary
         sizes = np.array([len(group) for group in groups])
         sentences = [sentence for group in groups for sentence in group]
         self._sentences = vocabulary.encode_padded(sentences, model.max_length - 1)
-        self._vocabulary, self._extended = vocabulary, None
-        if model.copy_from_source:
-            self._extended = vocabulary.encode_padded(
-                sentences, model.max_length - 1, extended=True
-            )
+        self._ids = codec.table(sentences, model.max_length - 1)
         self._group_size = np.repeat(sizes, sizes)
         self._group_start = np.repeat(np.cumsum(sizes) - sizes, sizes)
         self._targets = min(config.targets_per_source, sizes.max() - 1)
         is_content = content_mask(vocabulary, function_words)
         self._bags = target_bags(self._sentences, sizes, is_content, config.target_bag_size)
         self._own_bags = own_bags(self._sentences, is_content, model.bag_size)
+        self._is_content = np.array(is_content) if model.bag_edits else None
         self._order = functools.lru_cache(maxsize=2)(self._shuffle)
 
     @property
@@ -65,7 +67,7 @@ class Batches:
         """Each word's share of the targets and of the target bags, smoothed by adding 1."""
         targets = np.append(self._sentences, np.full(len(self._sentences), END))
         in_targets, in_bags = (
-            np.bincount(ids[ids != PAD], minlength=self._words) + 1.0
+            np.bincount(ids[ids != PAD], minlength=len(self._codec.vocabulary)) + 1.0
             for ids in (targets, self._bags)
         )
         return in_targets / in_targets.sum(), in_bags / in_bags.sum()
@@ -94,16 +96,28 @@ class Batches:
         def take(table: np.ndarray, indices: np.ndarray, keep: np.ndarray) -> np.ndarray:
             return np.where(keep[..., None], table[indices[rows]], np.int32(PAD))
 
-        table = self._sentences if self._extended is None else self._extended
-        source, targets = take(table, sources, present), take(table, chosen, real)
-        if self._extended is not None:
-            targets = self._vocabulary.localise(targets, source)
-            source = self._vocabulary.localise(source, source)
+        longest = (self._ids[np.append(sources, chosen)] != PAD).sum(axis=1).max()
+        width = (
+            longest + _WIDTH_STEP - 1 - longest % _WIDTH_STEP if self._config.sort_batches else None
+        )
+        source, targets = (
+            take(self._ids[:, :width], sources, present),
+            take(self._ids[:, :width], chosen, real),
+        )
+        marks = None
+        if self._is_content is not None:
+            rng = np.random.default_rng([self._config.seed, 2, step])
+            words = self._sentences[sources], self._sentences[chosen], self._bags[sources]
+            edits = draw_edits(rng, self._config.edit_share, words, self._is_content)[rows]
+            marks = as_marks(
+                np.where(real[..., None, None], edits, PAD), self._codec.pieces, targets
+            )
         return Batch(
-            source,
-            targets,
+            self._codec.localise(source, source),
+            self._codec.localise(targets, source),
             take(self._bags, sources, present),
             take(self._own_bags, chosen, real),
+            marks,
         )
 
     @functools.cached_property
@@ -118,6 +132,16 @@ class Batches:
         return np.array(shares)
 
     def _shuffle(self, epoch: int) -> np.ndarray:
-        return np.random.default_rng([self._config.seed, 0, epoch]).permutation(
-            len(self._sentences)
-        )
+        rng = np.random.default_rng([self._config.seed, 0, epoch])
+        order, size = rng.permutation(len(self._sentences)), self._config.batch_size
+        if window := self._config.sort_batches * size:
+            # A batch is as wide as its longest sentence, which may be any of a source's group.
+            starts, groups = np.unique(self._group_start, return_inverse=True)
+            lengths = np.maximum.reduceat((self._ids != PAD).sum(axis=1), starts)[groups]
+            first = -epoch * len(order) % size  # Those before it end the last epoch's last batch.
+            for start in range(first, len(order) - size + 1, window):
+                part = order[start : start + min(window, (len(order) - start) // size * size)]
+                # Only the width matters, so within one the batches stay mixed.
+                by_width = part[np.argsort(lengths[part] // _WIDTH_STEP, kind="stable")]
+                part[:] = rng.permutation(by_width.reshape(-1, size)).ravel()
+        return order

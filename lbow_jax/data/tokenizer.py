@@ -3,7 +3,8 @@
 import functools
 import math
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import regex
@@ -33,6 +34,20 @@ _LONGEST_PIECE = 1000  # Unicode's rules take quadratic time on a run of flags o
 _LONGEST_PATTERN, _MOST_REPEATS, _PATTERN_SECONDS = 10_000, 10_000, 2.0
 
 
+class Sentence(list[str]):
+    """Tokens that know the text that they came from, which a subword model reads instead."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, tokens: Iterable[str] = (), text: str = "") -> None:
+        super().__init__(tokens)
+        self.text = text
+
+
+def text_of(tokens: Sequence[str]) -> str:
+    return tokens.text if isinstance(tokens, Sentence) else detokenize(tokens)
+
+
 @dataclass(frozen=True)
 class Tokenizer:
     """Splits off punctuation and English clitics, and Chinese and Japanese by character.
@@ -48,17 +63,18 @@ class Tokenizer:
     def __post_init__(self) -> None:
         _compile(self.pattern)
 
-    def split(self, text: str) -> list[str]:
+    def split(self, text: str) -> Sentence:
         """The tokens in their original case."""
-        return [
+        tokens = (
             token
             for piece in text.split()
             for token in (_split if len(piece) > _LONGEST_CACHED else _cached)(self.pattern, piece)
-        ]
+        )
+        return Sentence(tokens, text)
 
-    def tokenize(self, text: str) -> list[str]:
+    def tokenize(self, text: str) -> Sentence:
         """The tokens in lower case, as the model sees them."""
-        return [token.lower() for token in self.split(text)]
+        return Sentence(map(str.lower, self.split(text)), text)
 
 
 @functools.lru_cache(maxsize=8)
@@ -109,10 +125,12 @@ def detokenize(tokens: Sequence[str]) -> str:
     pieces: list[str] = []
     open_quotes: set[str] = set()
     attach, capital, previous = True, True, ""
-    for position, token in enumerate(tokens):
+    remaining = Counter(tokens)
+    for token in tokens:
         opens = closes = False
         if token in ('"', "'"):
-            unpaired = tokens[position:].count(token) % 2 == 1
+            unpaired = remaining[token] % 2 == 1
+            remaining[token] -= 1
             is_possessive = token == "'" and previous.endswith("s") and unpaired
             closes = token in open_quotes or is_possessive
             opens = not closes

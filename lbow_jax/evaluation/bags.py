@@ -82,16 +82,20 @@ def corpus_neighbours(
         raise InputError(f"{model.title} has no planner, and so no neighbours")
     if word.lower() in SPECIALS or word.lower() not in model.vocabulary:
         raise InputError(f"{word!r} is not in the model's vocabulary")
-    ids = model.vocabulary.encode_padded(list(sentences), model.most_words)
-    [index] = model.vocabulary.encode([word])
-    ids = ids[(ids == index).any(axis=1)]
-    occurrences = int((ids == index).sum())
-    if not occurrences:
+    having = [tokens for tokens in sentences if word.lower() in map(str.lower, tokens)]
+    ids = np.pad(
+        model.encode(having), [(0, -len(having) % BATCH_SIZE), (0, 0)], constant_values=PAD
+    )
+    voters = np.zeros(ids.shape, bool)
+    for row, tokens in zip(voters, having, strict=False):
+        places = zip(tokens, model.codec.positions(tokens), strict=True)
+        row[[i for token, i in places if token.lower() == word.lower() and i < len(row)]] = True
+    if not (occurrences := int(voters.sum())):
         return [], 0
-    ids = np.pad(ids, [(0, -len(ids) % BATCH_SIZE), (0, 0)], constant_values=PAD)
     votes = np.zeros(len(model.vocabulary))
-    for source in np.split(ids, len(ids) // BATCH_SIZE):
-        votes += np.asarray(_summed_votes(model.network, model.params, source, source == index))
+    for start in range(0, len(ids), BATCH_SIZE):
+        rows = slice(start, start + BATCH_SIZE)
+        votes += np.asarray(_summed_votes(model.network, model.params, ids[rows], voters[rows]))
     ranked = np.argsort(-votes[len(SPECIALS) :], kind="stable")[:most] + len(SPECIALS)
     scale = occurrences * config.neighbours
     return [(model.vocabulary.words[i], float(votes[i] / scale)) for i in ranked], occurrences

@@ -10,9 +10,9 @@ from rouge_score.rouge_scorer import RougeScorer
 from sacrebleu import BLEU
 
 from lbow_jax.data.groups import Group
-from lbow_jax.data.tokenizer import detokenize
+from lbow_jax.data.tokenizer import Sentence, detokenize
 from lbow_jax.data.vocabulary import SPECIALS, UNKNOWN
-from lbow_jax.evaluation.scores import CORPUS_SCORES, Scores
+from lbow_jax.evaluation.scores import CORPUS_SCORES, TITLES, Scores
 from semiring.bleu import NUM_STATISTICS, bleu_score, bleu_statistics
 
 _UNMATCHED = "xxunknownxx"  # An unknown word is one token that matches nothing.
@@ -29,6 +29,8 @@ class _UnicodeWords:
 
 def written(output: Sequence[str]) -> str:
     """A model's tokens as the text that is scored."""
+    if isinstance(output, Sentence):
+        return output.text
     return detokenize([_UNMATCHED if word == SPECIALS[UNKNOWN] else word for word in output])
 
 
@@ -49,14 +51,19 @@ def statistics(outputs: Sequence[str], groups: Sequence[Group]) -> np.ndarray:
     return np.hstack([bleu_statistics(words(outputs), side) for side in sides])
 
 
-def score(outputs: Sequence[str], groups: Sequence[Group]) -> tuple[Scores, str]:
-    """Scores and their signature. Each group is a source and then its references."""
+def bleu_scores(outputs: Sequence[str], groups: Sequence[Group]) -> Scores:
     totals = statistics(outputs, groups).sum(axis=0)
     scores = {f"bleu{n}": float(bleu_score(totals[:NUM_STATISTICS], n)) for n in range(1, 5)}
+    return scores | {name: float(function(totals)) for name, function in CORPUS_SCORES.items()}
+
+
+def score(outputs: Sequence[str], groups: Sequence[Group]) -> tuple[Scores, str]:
+    """Scores and their signature. Each group is a source and then its references."""
     scorer = RougeScorer(_ROUGES, tokenizer=_UnicodeWords())
     rouges = [scorer.score_multi(g[1:], output) for output, g in zip(outputs, groups, strict=True)]
-    scores |= {name: 100 * fmean(rouge[name].fmeasure for rouge in rouges) for name in _ROUGES}
-    scores |= {name: float(function(totals)) for name, function in CORPUS_SCORES.items()}
+    found = {name: 100 * fmean(rouge[name].fmeasure for rouge in rouges) for name in _ROUGES}
+    found |= bleu_scores(outputs, groups)
+    scores = {name: found[name] for name in TITLES}
     metric, counts = _metric(groups), {len(group) - 1 for group in groups}
     metric.num_refs = counts.pop() if len(counts) == 1 else -1  # -1 is signed as "var".
     rouge_signature = f"rouge-score:{version('rouge-score')}|f1|stem:no|references:best"

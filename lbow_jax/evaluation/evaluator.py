@@ -16,12 +16,13 @@ from lbow_jax.search.decoders import decode
 from lbow_jax.search.generate import BATCH_SIZE, Generated, Request, Tokens
 from lbow_jax.search.settings import SearchConfig
 from lbow_jax.trained import Model
+from lbow_jax.training.settings import Protocol
 
 _UNKNOWN_WORDS = (
     "of {in_references:,} unknown source words that a reference has, {recall:.1f}% are kept, "
     "at a precision of {precision:.1f}%"
 )
-_CHUNK = 16 * BATCH_SIZE
+_CHUNK = 64 * BATCH_SIZE
 UNAIDED = SearchConfig(rare_word_reward=0.0)  # Training judges the network alone.
 ROWS = {
     "clean": ("clean", "model"),
@@ -41,10 +42,12 @@ class Evaluator:
         self._copy_scores: dict[str, dict[str, Scores]] = {}
 
     def development_bleu(self, model: Model) -> tuple[Scores, list[list[str]]]:
-        """Greedy search's BLEU scores under the paper's protocol, and its outputs."""
+        """Greedy search's scores under the protocol that picks the weights, and its outputs."""
         groups = self.tokens("dev")
         outputs = [own.outputs[0] for own in generate_for(model, groups, UNAIDED)]
-        return self.paper.score(outputs, groups, rouge=False), outputs
+        if model.config.train.select_protocol is Protocol.PAPER:
+            return self.paper.score(outputs, groups, rouge=False), outputs
+        return clean.bleu_scores(list(map(clean.written, outputs)), self._texts("dev")), outputs
 
     def evaluate(
         self, model: Model, search: SearchConfig, part: str = "test"
@@ -115,7 +118,7 @@ def unknown_word_scores(
     """Of the sources' unknown words: how many a reference has, and how well outputs keep those."""
     wanted = kept = right = 0
     for (source, *references), output in zip(groups, outputs, strict=True):
-        unknown = {word for word in source if word not in model.vocabulary}
+        unknown = {word for word in source if not model.codec.knows(word)}
         shared = unknown & {word for reference in references for word in reference}
         wanted, kept = wanted + len(shared), kept + len(unknown.intersection(output))
         right += len(shared.intersection(output))

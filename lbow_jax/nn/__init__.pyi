@@ -25,5 +25,6 @@ from .seq2seq import Losses as Losses
 from .seq2seq import Seq2Seq as Seq2Seq
 from .seq2seq import init_params as init_params
 from .settings import ModelConfig as ModelConfig
+from .t5 import T5Decoder as T5Decoder
 from .transformer import TransformerDecoder as TransformerDecoder
 from .transformer import TransformerEncoder as TransformerEncoder

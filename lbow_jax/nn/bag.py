@@ -1,5 +1,8 @@
 """Bags of words as latents."""
 
+from typing import ClassVar
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -24,7 +27,7 @@ class BagOfWords(Latent):
 
     config: ModelConfig
     samples: bool = False
-    memories = ("bag", "source")
+    memories: ClassVar[tuple[str, ...]] = ("bag", "source")
     varies = True
     plans = True
 
@@ -35,9 +38,9 @@ class BagOfWords(Latent):
         inferred = self.plan(context, hints, shared)
         assert inferred.bag is not None
         words, votes = inferred.bag
-        weighted = votes[..., None] * shared.embedding[words]
+        weighted = votes[..., None] * shared.word_embedding[words]
         # A bag of the user's may have another size. Its words weigh what they would in a plan.
-        mean = weighted.sum(axis=1) / min(self.config.bag_size, len(shared.embedding))
+        mean = weighted.sum(axis=1) / min(self.config.bag_size, len(shared.word_embedding))
         context = Context(
             context.memories | {"bag": Memory(weighted, votes > 0, words)},
             context.start._replace(hidden=context.start.hidden + mean[:, None]),
@@ -47,22 +50,30 @@ class BagOfWords(Latent):
 
     def votes(self, source: Memory, shared: Shared) -> Votes:
         """The votes of the positions in the memory's mask."""
-        return self.planner(source.states, source.mask, shared.embedding, shared.compute)
+        # A new planner's gradients would wreck a pretrained encoder.
+        states = jax.lax.stop_gradient(source.states) if self.config.backbone else source.states
+        return self.planner(states, source.mask, shared.word_embedding, shared.compute)
 
     def plan(self, context: Context, hints: Hints, shared: Shared) -> Inferred:
         """The bag and its losses, with the context as it was."""
         if hints.value is not None:
             return Inferred(context, bag=hints.value)
         votes = self.votes(context.memories["source"], shared)
-        size = min(self.config.bag_size, len(shared.embedding))
+        size = min(self.config.bag_size, len(shared.word_embedding))
         draws = jnp.ones(len(hints.keys), bool) if self.samples else hints.draws
         chosen = choose_words(votes.totals, size, None if draws is None else hints.keys, draws)
         target = chosen[:, :0] if hints.batch is None else hints.batch.bag
         found, wanted = votes.of(jnp.concatenate([chosen, target], axis=1)), target != PAD
         log_votes = jnp.where(wanted, jnp.log(found[:, size:] + _VOTE_FLOOR), 0)
         losses = {"bag": -log_votes.sum(axis=1) / (wanted.sum(axis=1) + 1)}
-        modes = votes.totals > _MODE_VOTES
-        monitors = {"modes": modes.sum(axis=1), "target_modes": wanted.sum(axis=1)}
+        # All the votes sum to the number of voters, so there are under twice as many modes.
+        voters = context.memories["source"].mask.shape[1] * self.config.neighbours
+        top, words = jax.lax.top_k(votes.totals, min(2 * voters, len(shared.word_embedding)))
+        modes = jnp.where(top > _MODE_VOTES, words, PAD)
+        monitors = {
+            "modes": (votes.totals > _MODE_VOTES).sum(axis=1),
+            "target_modes": wanted.sum(axis=1),
+        }
         return Inferred(context, losses, monitors, Bag(chosen, found[:, :size]), modes)
 
 
@@ -92,6 +103,6 @@ def _bag_alone(bag: Bag | None, hints: Hints, shared: Shared, config: ModelConfi
         gold: Array = hints.batch.own_bags.reshape(-1, hints.batch.own_bags.shape[-1])
         bag = Bag(gold, gold != PAD)
     assert bag is not None
-    slots = (bag.votes > 0)[..., None] * shared.embedding[bag.words]
+    slots = (bag.votes > 0)[..., None] * shared.word_embedding[bag.words]
     mean = slots.sum(axis=1, keepdims=True) / config.bag_size
     return Context({"bag": Memory(slots, bag.votes > 0, bag.words)}, Start(mean, mean))

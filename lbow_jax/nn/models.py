@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from lbow_jax.data.codec import Framing
 from lbow_jax.nn.bag import BagOfWords, GivenBag, HardBag
 from lbow_jax.nn.gaussian import Gaussian
 from lbow_jax.nn.layers import Compute
@@ -10,6 +11,7 @@ from lbow_jax.nn.lstm import LSTMDecoder, LSTMEncoder
 from lbow_jax.nn.roles import FinalState, Latent
 from lbow_jax.nn.seq2seq import Seq2Seq
 from lbow_jax.nn.settings import ModelConfig
+from lbow_jax.nn.t5 import T5Decoder
 from lbow_jax.nn.transformer import TransformerDecoder, TransformerEncoder
 from semiring.files import InputError
 
@@ -53,19 +55,44 @@ def own_settings(name: str, preset: str) -> Mapping[str, Any]:
     return _entry(name).presets.get(preset, {})
 
 
+def optional_parts(name: str) -> set[str]:
+    """The options that the model can have."""
+    return _options(_entry(name).build(ModelConfig(name), 1))
+
+
+def _options(network: Seq2Seq) -> set[str]:
+    if not isinstance(network, Seq2Seq) or network.decoder is None:
+        raise InputError("a registered function must return a Seq2Seq with a decoder")
+    memories = set(network.traits.memories)
+    with_bag = {"bag_embedding", "copy_from_bag", "bag_edits"} if "bag" in memories else set()
+    return {"copy_from_source", *with_bag} if "source" in memories else set()
+
+
 def build_network(
-    config: ModelConfig, vocabulary_size: int, compute: Compute | None = None
+    config: ModelConfig,
+    vocabulary_size: int,
+    compute: Compute | None = None,
+    framing: Framing | None = None,
 ) -> Seq2Seq:
     """The Flax module that `config.model` names. Options that it cannot have are an error."""
     network = _entry(config.model).build(config, vocabulary_size)
-    if not isinstance(network, Seq2Seq) or network.decoder is None:
-        raise InputError(f"the model {config.model} must be a Seq2Seq with a decoder")
-    memories = set(network.traits.memories)
-    if (config.bag_embedding or config.copy_from_bag) and not {"bag", "source"} <= memories:
-        raise InputError(f"bag_embedding and copy_from_bag need a latent bag, not {config.model}")
-    if config.copy_from_source and "source" not in memories:
-        raise InputError(f"copy_from_source needs a model that attends, not {config.model}")
-    return network.clone(compute=compute or Compute())
+    possible = _options(network)
+    for option in ("copy_from_source", "bag_embedding", "copy_from_bag", "bag_edits"):
+        if getattr(config, option) and option not in possible:
+            kind = "that attends" if option == "copy_from_source" else "with a latent bag"
+            raise InputError(f"{option} needs a model {kind}, not {config.model}")
+    if config.backbone and not isinstance(network.decoder, T5Decoder):
+        raise InputError(
+            f"a backbone needs seq2seq_attn, lbow_topk or lbow_gumbel, not {config.model}"
+        )
+    return network.clone(compute=compute or Compute(), framing=framing or Framing())
+
+
+def _attending(config: ModelConfig, size: int, latent: Latent | None) -> Seq2Seq:
+    """LSTMs, or a pretrained T5 in their place."""
+    if config.backbone:
+        return Seq2Seq(TransformerEncoder(config), latent, T5Decoder(config, size))
+    return _lstms(config, size, latent, projects=latent is not None)
 
 
 def _lstms(config: ModelConfig, size: int, latent: Latent | None, projects: bool) -> Seq2Seq:
@@ -86,7 +113,7 @@ def _seq2seq(config: ModelConfig, size: int) -> Seq2Seq:
 
 @register_model("seq2seq_attn")
 def _seq2seq_attn(config: ModelConfig, size: int) -> Seq2Seq:
-    return _lstms(config, size, None, projects=False)
+    return _attending(config, size, None)
 
 
 @register_model("vae")
@@ -101,12 +128,12 @@ def _bow_hard(config: ModelConfig, size: int) -> Seq2Seq:
 
 @register_model("lbow_topk")
 def _lbow_topk(config: ModelConfig, size: int) -> Seq2Seq:
-    return _lstms(config, size, BagOfWords(config), projects=True)
+    return _attending(config, size, BagOfWords(config))
 
 
 @register_model("lbow_gumbel")
 def _lbow_gumbel(config: ModelConfig, size: int) -> Seq2Seq:
-    return _lstms(config, size, BagOfWords(config, samples=True), projects=True)
+    return _attending(config, size, BagOfWords(config, samples=True))
 
 
 @register_model("cheating_bow", _BLIND)

@@ -1,5 +1,6 @@
 """Neighbour distributions for each source word, their mixture, and the choice of a bag."""
 
+import dataclasses
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -76,6 +77,9 @@ class _NeighbourHead(nn.Module):
     @nn.compact
     def __call__(self, encoded: Array, embedding: Array, compute: Compute) -> _Head:
         config, width = self.config, self.config.neighbour_width
+        if config.backbone:  # Its states have no set scale, and its words always have embeddings.
+            config = dataclasses.replace(config, tie_embeddings=True)
+            encoded, width = jax.nn.standardize(encoded), min(width, config.width)
         hidden = Affine(config.width, width, config.init_scale, name="hidden")(encoded, compute)
         return _Head(hidden, *word_weights(self, embedding, width, config))
 

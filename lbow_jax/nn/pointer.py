@@ -65,11 +65,12 @@ class Mixture(NamedTuple):
         return cls(shares[..., 0], jnp.concatenate(copied, axis=-1), words)
 
     def score_labels(self, generated: Array, labels: Array) -> Array:
-        """log P(label), from the softmax's log probabilities. All are (sources, outputs)."""
-        copied = jnp.where(labels[..., None] == self.words[:, None], self.copied, 0).sum(axis=-1)
+        """log P(label), from the softmax's own. Both are (sources, outputs, labels)."""
+        holds = labels[..., None] == self.words[:, None, None]
+        copied = jnp.where(holds, self.copied[:, :, None], 0).sum(axis=-1)
         some = copied > 0
         log_copied = jnp.where(some, jnp.log(jnp.where(some, copied, 1)), -jnp.inf)
-        return jnp.logaddexp(generated + self.log_share, log_copied)
+        return jnp.logaddexp(generated + self.log_share[..., None], log_copied)
 
     def score_words(self, generated: Array) -> Array:
         """log P of every word, from the softmax's, of shape (sources, outputs, vocabulary)."""

@@ -19,11 +19,19 @@ from lbow_jax.nn.words import Words
 
 
 class Shared(NamedTuple):
-    """What every part is handed: the embeddings (vocabulary, width), arithmetic and dropout."""
+    """What every part is handed.
+
+    Attributes:
+        embedding: A vector for each id.
+        compute: How to do the arithmetic.
+        dropout: It does nothing outside training.
+        word_embedding: A vector for each whole word, which is the same unless the ids are subwords.
+    """
 
     embedding: Array
     compute: Compute
     dropout: Dropout
+    word_embedding: Array
 
 
 class Start(NamedTuple):
@@ -51,8 +59,8 @@ class Context(NamedTuple):
 class Bag(NamedTuple):
     """Words and their votes, both (sources, slots). A slot without votes is empty."""
 
-    words: Array
-    votes: Array
+    words: Any
+    votes: Any
 
 
 class Hints(NamedTuple):
@@ -63,12 +71,14 @@ class Hints(NamedTuple):
         value: A user's value, which takes the place of the inferred one.
         draws: For each source, whether to draw a value even if the latent would take its best.
         batch: In training, the batch.
+        marks: Words that were added to the bag or removed from it, as in `Batch.marks`.
     """
 
     keys: Array
     value: Any = None
     draws: Array | None = None
     batch: Batch | None = None
+    marks: Array | None = None
 
 
 class Inferred(NamedTuple):
@@ -79,7 +89,7 @@ class Inferred(NamedTuple):
         losses: By name, a value for each source. Their means are added to the training loss.
         monitors: Likewise, but only logged.
         bag: The bag, if there is one.
-        modes: Which words have over half a vote: (sources, vocabulary).
+        modes: The words with over half a vote, padded.
     """
 
     context: Context
@@ -142,7 +152,10 @@ class Decoder(nn.Module):
     vocabulary_size: int
 
     def setup(self) -> None:
-        self.words = Words(self.config, self.vocabulary_size)
+        self.words = self.make_words()
+
+    def make_words(self) -> Words:
+        return Words(self.config, self.vocabulary_size)
 
     def prepare(self, context: Context, shared: Shared) -> Any:
         """Work that is done once for each source. The other methods get the result as `context`."""

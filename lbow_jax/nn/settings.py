@@ -6,6 +6,13 @@ from dataclasses import dataclass
 from lbow_jax.settings import Settings, setting
 from semiring.files import InputError
 
+# What a pretrained model decides.
+BACKBONE_SETTINGS = (
+    *("width", "layers", "decoder_layers", "heads", "head_width", "feed_forward_width"),
+    *("activation", "position_buckets", "max_distance", "norm_epsilon"),
+    *("tie_embeddings", "scale_outputs"),
+)
+
 
 class Activation(enum.StrEnum):
     """Of a Transformer's feed-forward blocks."""
@@ -36,11 +43,14 @@ class ModelConfig(Settings):
     bag_size: int = setting(12, "Words in the planned bag.", least=1, below=1025)
     bag_embedding: bool = setting(False, "lbow: add the bag's mean to each input of the decoder.")
     copy_from_bag: bool = setting(False, "lbow: let the decoder copy the bag's words.")
+    bag_edits: bool = setting(False, "lbow: learn to heed words that are added or removed.")
     copy_from_source: bool = setting(
         False, "Let the decoder copy source words, those outside the vocabulary among them."
     )
     max_length: int = setting(
-        16, "Positions in a sentence: its words, and one marker.", least=2, below=1025
+        16,
+        "Positions in a sentence: its words, and one marker. 0 takes it from the data.",
+        below=1025,
     )
     dropout: float = setting(0.6, "Share of the layers' outputs dropped in training.", below=1)
     init_scale: float = setting(0.05, "Standard deviation of the initial matrices.")
@@ -53,12 +63,27 @@ class ModelConfig(Settings):
     position_buckets: int = setting(32, "Transformer: kinds of distance.", least=4, below=1025)
     max_distance: int = setting(128, "Transformer: distances past this are alike.", least=3)
     norm_epsilon: float = setting(1e-6, "Transformer: added to a norm's mean square.", least=1e-30)
+    backbone: str = setting("", "A pretrained T5 to start from: a hub id or a folder.")
+    prefix: str = setting("", "With a backbone: what it reads ahead of each sentence.")
+    scale_outputs: bool = setting(False, "With a backbone: divide outputs by √width, as T5 does.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.max_length == 1:
+            raise InputError("max_length must be at least 2, or 0 to take it from the data")
+        if self.prefix and not self.backbone:
+            raise InputError("prefix needs a backbone")
+        if self.backbone and (self.copy_from_source or self.copy_from_bag or self.output_width):
+            raise InputError(
+                "a backbone has its own output layer, without pointers or output_width"
+            )
         if self.max_distance <= self.position_buckets // 2:
             raise InputError("max_distance must be over half of position_buckets")
-        if self.tie_embeddings and max(self.neighbour_width, self.output_width) > self.width:
+        if (
+            not self.backbone
+            and self.tie_embeddings
+            and max(self.neighbour_width, self.output_width) > self.width
+        ):
             raise InputError(
                 "with tie_embeddings, neighbour_width and output_width cannot exceed width"
             )

@@ -113,20 +113,21 @@ def cross_entropy(
     x: Array, kernel: Array, bias: Array, labels: Array, real: Array, compute: Compute
 ) -> Array:
     """The sum over real rows of -log softmax(x kernelᵀ + bias)[label]."""
-    chosen = _label_logits(x, kernel, bias, labels, compute)
+    chosen = _label_logits(x, kernel, bias, labels[:, None], compute)[:, 0]
     return _summed_normalisers(x, kernel, bias, real, compute) - jnp.where(real, chosen, 0).sum()
 
 
 def label_scores(
     x: Array, kernel: Array, bias: Array, labels: Array, real: Array, compute: Compute
 ) -> Array:
-    """log softmax(x kernelᵀ + bias)[label] for each real row, and 0 for the others."""
+    """log softmax(x kernelᵀ + bias)[label] for labels (rows, several), and 0 on padding."""
     normalisers = _normalise_and_pool(x[None], kernel, bias, real[None], compute, False)[0][0]
-    return jnp.where(real, _label_logits(x, kernel, bias, labels, compute) - normalisers, 0)
+    chosen = _label_logits(x, kernel, bias, labels, compute)
+    return jnp.where(real[:, None], chosen - normalisers[:, None], 0)
 
 
 def _label_logits(x: Array, kernel: Array, bias: Array, labels: Array, compute: Compute) -> Array:
-    return compute.einsum("nd,nd->n", x, kernel[labels]) + bias[labels]
+    return compute.einsum("nd,nld->nl", x, kernel[labels]) + bias[labels]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(4, 5))

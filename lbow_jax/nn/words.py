@@ -28,7 +28,7 @@ def word_weights(
 
 
 class Words(nn.Module):
-    """Outputs are (sources, rows, width), and labels (sources, rows)."""
+    """Outputs are (sources, rows, width), and `real` says which rows count."""
 
     config: ModelConfig
     size: int
@@ -58,23 +58,19 @@ class Words(nn.Module):
     def score_labels(
         self, outputs: Array, labels: Array, real: Array, memories: Memories, compute: Compute
     ) -> Array:
-        """The log probability of each real label, and 0 for the others."""
+        """The log probabilities of labels (sources, rows, several), and 0 on other rows."""
         known, rows = jnp.minimum(labels, self.size - 1), self._rows(outputs, compute)
         scores = softmax.label_scores(
-            rows, self.kernel, self.bias, known.ravel(), real.ravel(), compute
+            rows, self.kernel, self.bias, known.reshape(len(rows), -1), real.ravel(), compute
         ).reshape(labels.shape)
         if self.pointers:
-            scores = jnp.where((labels == known) | ~real, scores, -jnp.inf)
+            scores = jnp.where((labels == known) | ~real[..., None], scores, -jnp.inf)
             mixture = Mixture.of(self.pointers, outputs, memories, compute)
             scores = mixture.score_labels(scores, labels)
-        return jnp.where(real, scores, 0)
+        return jnp.where(real[..., None], scores, 0)
 
-    def cross_entropy(
-        self, outputs: Array, labels: Array, real: Array, memories: Memories, compute: Compute
-    ) -> Array:
-        """The sum of `score_labels`, negated. Without pointers it takes one pass, not two."""
-        if self.pointers:
-            return -self.score_labels(outputs, labels, real, memories, compute).sum()
+    def cross_entropy(self, outputs: Array, labels: Array, real: Array, compute: Compute) -> Array:
+        """For one label a row, the negated sum of `score_labels` without pointers, in one pass."""
         rows = self._rows(outputs, compute)
         return softmax.cross_entropy(
             rows, self.kernel, self.bias, labels.ravel(), real.ravel(), compute

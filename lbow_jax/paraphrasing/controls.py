@@ -1,31 +1,32 @@
-"""What a user may ask of a paraphrase: another bag, and words to require or forbid."""
+"""What a user may ask of a paraphrase, and the words to require or forbid among that."""
 
-import itertools
+import copy
 import logging
-import numbers
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from lbow_jax.data.vocabulary import SPECIALS, telling_forms
-from lbow_jax.search.constraints import UNREACHABLE, Automaton, Phrase, build_automaton
-from lbow_jax.search.generate import Scored, Tokens
+from lbow_jax.data.codec import Symbols, Tokens
+from lbow_jax.data.tokenizer import Sentence
+from lbow_jax.data.vocabulary import UNKNOWN
+from lbow_jax.paraphrasing.masking import Masked
+from lbow_jax.paraphrasing.spans import Patterns
+from lbow_jax.search.constraints import UNREACHABLE, Automaton, Rules, build_automaton, contains
 from lbow_jax.trained import Model
 from semiring.files import InputError
 
 BagSpec = str | Iterable[str] | Mapping[str, float]
 Phrases = str | Iterable[str]
 
+COMMA = re.compile(r"(?<!\d),|,(?!\d{3})")  # Not that of 1,000.
+
 _log = logging.getLogger(__name__)
-_COMMA = re.compile(r"(?<!\d),|,(?!\d{3})")  # Not that of 1,000.
-_MOST_VOTES = 1_000_000
 _MOST_TRANSITIONS = 2**21
-_MOST_NAMES = 6  # Each one doubles the automaton.
 
 
 @dataclass(frozen=True)
 class Controls:
-    """Steers the paraphrases of a sentence. Case does not matter.
+    """Steers the paraphrases of a text. Case does not matter, except in `protect`.
 
     Attributes:
         bag: Words that make up the whole bag (`"dog ball park"`), edits of the planned one
@@ -34,78 +35,15 @@ class Controls:
             A bag makes words likelier and guarantees nothing.
         require: Words or phrases that every output contains. A string is split at commas.
         forbid: Words or phrases that no output contains. A string is split at commas.
-        keep_names: Require each sentence's own names and numbers, if the model was trained with
-            `copy_from_source` and none of the above is given.
+        keep_names: Whether names, and words that the model does not know, are protected.
+        protect: Regular expressions for more spans to keep character for character.
     """
 
     bag: BagSpec | None = None
     require: Phrases = ()
     forbid: Phrases = ()
     keep_names: bool = True
-
-
-class BagEdit:
-    """A `Controls.bag`, checked against a model."""
-
-    def __init__(self, bag: BagSpec, model: Model) -> None:
-        self._model = model
-        name, parts = model.title, model.network.traits
-        if not (parts.plans or parts.needs_bag):
-            raise InputError(f"{name} has no bag to set: use --require and --forbid instead")
-        # A word's votes, or None if they come from the plan.
-        self._whole: dict[str, float | None] | None = None
-        self._edits: list[tuple[str | None, str | None]] = []
-        if isinstance(bag, Mapping):
-            self._whole = {self._word(word): _votes(word, votes) for word, votes in bag.items()}
-            return
-        items = _COMMA.sub(" ", bag).split() if isinstance(bag, str) else _strings(bag, "bag")
-        edits = [self._edit(item) for item in items]
-        if not any(edits):
-            self._whole = dict.fromkeys(map(self._word, items), None if parts.plans else 1.0)
-        elif parts.needs_bag:
-            raise InputError(f"{name} plans no bag to edit: list the bag's words instead")
-        elif not all(edits):
-            plain = items[edits.index(None)]
-            raise InputError(
-                f"the bag mixes edits with the plain word {plain!r}: write +{plain} to add it"
-            )
-        self._edits = [edit for edit in edits if edit]
-
-    @property
-    def needs_plan(self) -> bool:
-        return self._whole is None or None in self._whole.values()
-
-    def apply(self, planned: Scored) -> tuple[Scored, list[str]]:
-        """The new bag, and the words to remove or replace that were not in it."""
-        votes, absent = dict(planned), []
-        top = max(votes.values(), default=1.0)
-        if self._whole is not None:
-            given = self._whole.items()
-            return [(word, votes.get(word, top) if v is None else v) for word, v in given], []
-        for old, new in self._edits:
-            if old is not None and old not in votes:
-                absent.append(old)
-                continue
-            moved = top if old is None else votes.pop(old)
-            if new is not None:
-                votes[new] = max(moved, votes.get(new, 0))
-        return list(votes.items()), absent
-
-    def _edit(self, item: str) -> tuple[str | None, str | None] | None:
-        old, _, new = item.partition("=")
-        if old and new:
-            return self._word(old), self._word(new)
-        if len(item) > 1 and item[0] in "+-":
-            word = self._word(item[1:])
-            return (None, word) if item[0] == "+" else (word, None)
-        return None
-
-    def _word(self, text: str) -> str:
-        whole = isinstance(text, str) and text.lower() in self._model.vocabulary
-        words = [text.lower()] if whole else self._model.tokenizer.tokenize(str(text))
-        if len(words) != 1 or words[0] in SPECIALS or words[0] not in self._model.vocabulary:
-            raise InputError(f"the bag's word {text!r} is not in the model's vocabulary")
-        return words[0]
+    protect: Patterns = ()
 
 
 class Constraints:
@@ -114,6 +52,7 @@ class Constraints:
     def __init__(self, require: Phrases, forbid: Phrases, model: Model) -> None:
         self.required = _phrases(require, "require", model)
         self.forbidden = _phrases(forbid, "forbid", model)
+        self.words = {word for phrase in self.required + self.forbidden for word in phrase}
         self._model = model
         distinct = {word for phrase in self.required for word in phrase}
         self._check_length(max([len(distinct), *map(len, self.required)]))
@@ -122,54 +61,83 @@ class Constraints:
         for phrase in self.required:
             if clash := self._first_forbidden(phrase):
                 raise InputError(f"cannot require {_quoted(phrase)} and forbid {_quoted(clash)}")
-        phrases = self.required + self.forbidden
-        unknown = [word for phrase in phrases for word in phrase if word not in model.vocabulary]
+        unknown = [word for word in sorted(self.words) if not model.codec.knows(word)]
         # Only a model that copies can write an unknown word, and only one of its source's.
-        self._depends_on_source = bool(unknown) and model.config.model.copy_from_source
-        self._automaton = None if self._depends_on_source else self._compile({})
+        self._depends_on_source = bool(unknown) and model.codec.copies
+        self._automaton = None if self._depends_on_source else self._compile((), (), ())
         if unknown and not self._depends_on_source:
             listed = ", ".join(map(repr, unknown[:5]))
             _log.warning("no need to forbid what the model does not know: %s", listed)
 
-    def automaton_for(self, source: Tokens) -> Automaton | None:
-        if not self._depends_on_source:
-            return self._automaton
-        words = (token.lower() for token in source)
-        return self._compile(dict(zip(words, self._model.encode([source])[0], strict=False)))
+    def __bool__(self) -> bool:
+        return bool(self.words)
 
-    def _compile(self, copyable: Mapping[str, int]) -> Automaton | None:
-        vocabulary, config = self._model.vocabulary, self._model.config.model
+    def shared_among(self, sentences: Sequence[Masked]) -> list["Constraints"]:
+        """Each sentence's own. A required phrase goes to one that has it, or else to the first."""
+        tokenize, shares = self._model.tokenizer.tokenize, [copy.copy(self) for _ in sentences]
+        for share in shares:
+            share.required = []
+        usable = [i for i, own in enumerate(sentences) if not own.obstacle]
+        for phrase in self.required:
+            having = [i for i, own in enumerate(sentences) if contains(tokenize(own.text), phrase)]
+            # It is sure to stay where it lies in a span, or in a sentence that stays as it is.
+            stays = any(
+                i not in usable or not contains([t.lower() for t in sentences[i].source], phrase)
+                for i in having
+            )
+            for index in [] if stays else [*having, *usable][:1]:
+                shares[index].required.append(phrase)
+        for share in shares:
+            share._depends_on_source |= len(share.required) != len(self.required)
+        return shares
+
+    def automaton_for(
+        self, source: Tokens, ordered: Sequence[Tokens] = (), banned: Collection[int] = ()
+    ) -> Automaton | None:
+        """It also accepts only outputs that have just the `ordered` phrases, and no `banned` id."""
+        if self._depends_on_source or ordered or len(banned):
+            return self._compile(source, ordered, banned)
+        return self._automaton
+
+    def _compile(
+        self, source: Tokens, ordered: Sequence[Tokens], banned: Collection[int]
+    ) -> Automaton | None:
+        codec, most = self._model.codec, self._model.most_words
 
         def missing(phrase: Tokens) -> list[str]:
-            return [word for word in phrase if word not in vocabulary and word not in copyable]
+            return [word for word in phrase if UNKNOWN in codec.encode([word], source)]
 
-        def encode(phrase: Tokens) -> tuple[int, ...]:
-            known = zip(phrase, vocabulary.encode(phrase), strict=True)
-            return tuple(int(copyable.get(word, index)) for word, index in known)
+        def symbols(phrases: Iterable[Tokens]) -> list[Symbols]:
+            return [codec.symbols(phrase, source) for phrase in phrases]
 
         for phrase in filter(missing, self.required):
-            also = ", nor does it read it in the sentence" if config.copy_from_source else ""
+            also = ", nor does it read it in the sentence" if codec.copies else ""
             raise InputError(
                 f"cannot require {_quoted(phrase)}: the model does not know "
                 f"{missing(phrase)[0]!r}{also}"
             )
-        required = list(map(encode, self.required))
-        possible = (phrase for phrase in self._forbidden if len(phrase) <= config.max_length)
-        forbidden = sorted(encode(phrase) for phrase in possible if not missing(phrase))
-        if not (required or forbidden):
+        possible = symbols(p for p in self.forbidden if len(p) <= most + 1 and not missing(p))
+        # A phrase of one id needs no state.
+        banned = [*banned, *(phrase[0] for phrase in possible if len(phrase) == 1)]
+        tracked = sorted({phrase for phrase in possible if len(phrase) > 1})
+        rules = Rules(symbols(self.required), tracked, symbols(ordered))
+        if not (any(rules) or banned):
             return None
-        _check_size(required, forbidden)
-        words = len(vocabulary) + config.copy_from_source * self._model.most_words
-        automaton = build_automaton(required, forbidden, words)
+        _check_size(rules)
+        alphabet = codec.alphabet([own for kind in rules for own in kind], codec.copies * most)
+        wanted = [i for phrase in (*self.required, *ordered) for i in codec.encode(phrase, source)]
+        automaton = build_automaton(rules, alphabet, wanted, banned)
         if automaton.distances[0] >= UNREACHABLE:
             raise InputError("no sentence has all that is required and nothing that is forbidden")
         self._check_length(int(automaton.distances[0]))
         return automaton
 
+    def allow(self, tokens: Tokens) -> bool:
+        """Whether nothing in the tokens is forbidden."""
+        return not self._first_forbidden(tokens)
+
     def hold_for(self, tokens: Tokens) -> bool:
-        return all(contains(tokens, phrase) for phrase in self.required) and not (
-            self._first_forbidden(tokens)
-        )
+        return all(contains(tokens, phrase) for phrase in self.required) and self.allow(tokens)
 
     def _first_forbidden(self, tokens: Tokens) -> Tokens | None:
         spans = (
@@ -187,65 +155,31 @@ class Constraints:
             )
 
 
-def names_in(source: Tokens, model: Model) -> list[str]:
-    """The runs of names and numbers in the part of a sentence that the model reads.
-
-    A known word is a name if it has capitals both here and in its usual form.
-    """
-    vocabulary, telling = model.vocabulary, set(telling_forms(source))
-
-    def is_name(token: str) -> bool:
-        word = token.lower()
-        if any(map(str.isdigit, word)):
-            return True
-        if token == word or word in model.function_words:
-            return False
-        return word not in vocabulary or (token in telling and vocabulary.spell([word]) != [word])
-
-    runs = (
-        list(run) for kept, run in itertools.groupby(source[: model.most_words], is_name) if kept
-    )
-    names = (" ".join(run) for run in runs if model.tokenizer.split(" ".join(run)) == run)
-    return list(dict.fromkeys(names))[:_MOST_NAMES]
-
-
-def _check_size(required: Sequence[Phrase], forbidden: Sequence[Phrase]) -> None:
+def _check_size(rules: Rules) -> None:
     """Refuses at once what would take the automaton minutes."""
-    tracked = {*required, *(phrase for phrase in forbidden if len(phrase) > 1)}
+    required = len(set(rules.required))
+    tracked = {*rules.required, *rules.forbidden}
     prefixes = 1 + sum(len(phrase) - 1 for phrase in tracked)
-    words = len({word for phrase in tracked for word in phrase})
-    if 2 ** min(len(set(required)), 20) * prefixes * words > _MOST_TRANSITIONS:
+    symbols = len({symbol for phrase in tracked for symbol in phrase})
+    if 2 ** min(required, 20) * prefixes * symbols > _MOST_TRANSITIONS:
         raise InputError(
-            f"{len(required)} required and {len(tracked) - len(set(required))} forbidden phrases "
-            "are too many to track: join required words into phrases, or drop some"
+            f"{required} required and {len(rules.forbidden)} forbidden phrases are too many to "
+            "track: join required words into phrases, or drop some"
         )
 
 
-def contains(tokens: Tokens, phrase: Tokens) -> bool:
-    size = len(phrase)
-    return any(list(tokens[i : i + size]) == list(phrase) for i in range(len(tokens) - size + 1))
-
-
-def _phrases(given: Phrases, name: str, model: Model) -> list[list[str]]:
-    texts = _COMMA.split(given) if isinstance(given, str) else _strings(given, name)
+def _phrases(given: Phrases, name: str, model: Model) -> list[Sentence]:
+    texts = COMMA.split(given) if isinstance(given, str) else strings(given, name)
     return [tokens for tokens in map(model.tokenizer.tokenize, texts) if tokens]
 
 
-def _strings(items: Iterable[str], name: str) -> Sequence[str]:
+def strings(items: Iterable[str], name: str) -> Sequence[str]:
     items = list(items) if isinstance(items, Iterable) else [items]
     for item in items:
         if not isinstance(item, str):
             advice = ": write dict(plan.bag) to give votes" if name == "bag" else ""
             raise InputError(f"{name} must list strings, not {item!r}{advice}")
     return items
-
-
-def _votes(word: str, votes: float) -> float:
-    if not isinstance(votes, numbers.Real) or not 0 <= votes <= _MOST_VOTES:  # type: ignore[operator]
-        raise InputError(
-            f"the votes of {word!r} must be a number from 0 up to {_MOST_VOTES:,}, not {votes!r}"
-        )
-    return float(votes)
 
 
 def _quoted(phrase: Tokens) -> str:

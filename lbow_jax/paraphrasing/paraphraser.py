@@ -1,61 +1,51 @@
 """Loads a model; sentences in, sentences out."""
 
-import dataclasses
 import itertools
 import numbers
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lbow_jax.data.tokenizer import detokenize, ends_sentence, is_word
-from lbow_jax.paraphrasing.controls import (
-    BagEdit,
-    BagSpec,
-    Constraints,
-    Controls,
-    Phrases,
-    names_in,
-)
+from lbow_jax import pretrained
+from lbow_jax.data.tokenizer import Sentence
+from lbow_jax.paraphrasing import lines, rewriting
+from lbow_jax.paraphrasing.bag_edits import BagEdit, BagSpec, suggestion
+from lbow_jax.paraphrasing.checks import Cause
+from lbow_jax.paraphrasing.controls import Constraints, Controls, Phrases
+from lbow_jax.paraphrasing.masking import mask
 from lbow_jax.paraphrasing.results import Coverage, Plan, Result, shown
+from lbow_jax.paraphrasing.rewriting import Job
+from lbow_jax.paraphrasing.selection import Keep, Rerank, Selection
+from lbow_jax.paraphrasing.spans import Kind, Patterns, compile_patterns, find_spans
 from lbow_jax.search import decoders, generate
-from lbow_jax.search.constraints import Automaton
-from lbow_jax.search.generate import Generated, Request, Scored, Tokens
-from lbow_jax.search.settings import SearchConfig, Strategy
+from lbow_jax.search.generate import Request
+from lbow_jax.search.settings import SearchConfig
 from lbow_jax.trained import Model
 from semiring.files import InputError, PathLike
 from semiring.forests.forest import Forest
 
-READ_AHEAD = 8 * generate.BATCH_SIZE
+READ_AHEAD = 1024
 
-_WIDEST_SEARCH = 256
-_MOST_DRAWS = 32
 _ABSENT = object()
-# Required words split the beam into one part for each number of words still to place.
-_NARROWEST_CONSTRAINED = 10
+_LONGEST_SCORED = 1024
 
 
 class _Checked(NamedTuple):
+    controls: Controls
     edit: BagEdit | None
     constraints: Constraints
-    keeps_names: bool
 
 
 @dataclass
-class _Job:
-    """A sentence, and the paraphrases found so far, by their wording."""
-
+class _Line:
     text: str
-    source: list[str]
-    edit: BagEdit | None
-    constraints: Constraints
-    automaton: Automaton | None
-    named: bool = False  # The constraints are its own names, which a free search may keep anyway.
-    bag: Scored | None = None
+    checked: _Checked
+    parts: list[lines.Part]
+    jobs: list[Job]
+    plans: list[Plan] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)
-    plan: Plan | None = None
-    found: dict[str, tuple[str, Scored | None]] = field(default_factory=dict)
 
 
 class Paraphraser:
@@ -71,9 +61,12 @@ class Paraphraser:
         self.model = model
 
     @classmethod
-    def load(cls, folder: PathLike) -> "Paraphraser":
-        """Opens the `model/` folder of a training run, or the work directory that holds it."""
-        return cls(Model.load(folder))
+    def load(cls, folder: PathLike, *, prefix: str | None = None) -> "Paraphraser":
+        """Opens a run's `model/` or work directory, or a T5 by its hub id or `transformers` folder.
+
+        `prefix` is what a T5 reads ahead of each sentence, such as "paraphrase:".
+        """
+        return cls(pretrained.load_any(folder, prefix))
 
     def paraphrase(
         self,
@@ -92,21 +85,30 @@ class Paraphraser:
         require: Phrases = (),
         forbid: Phrases = (),
         keep_names: bool = True,
+        protect: Patterns = (),
+        keep: Keep | None = None,
+        rerank: Rerank | None = None,
+        min_similarity: float | None = None,
     ) -> list[list[str]]:
-        """Up to `n` distinct paraphrases of each sentence, as ordinary text.
+        """Up to `n` distinct paraphrases of each text, which keep its spans and its negations.
 
         The first comes from the model's own bag, and each of the others from a bag drawn for it.
         Outputs that differ from the source, or from each other, only in case and punctuation count
-        as the same. There may be fewer than `n`, and a sentence without words gets none. Unknown
-        words and shortened sentences are logged as warnings. `Controls` explains the last four
-        arguments. Settings that are left out are the model's tuned ones, if it has any.
+        as the same. There may be fewer than `n`, or none; a warning counts those by cause.
+        `Controls` and `Selection` explain the arguments from `bag` on. Settings that are left out
+        are the model's tuned ones, if it has any.
         """
         given = {"decoder": decoder, "beam_size": beam_size, "length_penalty": length_penalty}
         given |= {"temperature": temperature, "novelty": novelty, "seed": seed}
         given |= {"rare_word_reward": rare_word_reward}
-        search = self.model.search_config({k: v for k, v in given.items() if v is not None})
-        controls = Controls(bag, require, forbid, keep_names)
-        results = self.stream(sentences, search, n=n, allow_copy=allow_copy, controls=controls)
+        results = self.stream(
+            sentences,
+            self.model.search_config({k: v for k, v in given.items() if v is not None}),
+            n=n,
+            allow_copy=allow_copy,
+            controls=Controls(bag, require, forbid, keep_names, protect),
+            selection=Selection(keep, rerank, min_similarity),
+        )
         return [result.paraphrases for result in results]
 
     def stream(
@@ -117,14 +119,15 @@ class Paraphraser:
         n: int = 1,
         allow_copy: bool = False,
         controls: Controls | Iterable[Controls] | None = None,
+        selection: Selection | None = None,
         explain: bool = False,
         read_ahead: int = READ_AHEAD,
     ) -> Iterator[Result]:
         """Like `paraphrase`, but lazy and in more detail.
 
-        `controls` holds for all sentences, or has an item for each. `explain` adds each sentence's
-        plan and each paraphrase's bag. `search` defaults to the model's tuned settings, and
-        `model.search_config` changes some of them. `read_ahead` sentences are taken at a time.
+        `controls` holds for all texts, or has an item for each. `explain` adds each text's plan
+        and each paraphrase's bag. `search` defaults to the model's tuned settings, and
+        `model.search_config` changes some of them. `read_ahead` texts are taken at a time.
         """
         if isinstance(sentences, str):
             raise InputError("expected a list of sentences, not one string: write [sentence]")
@@ -133,18 +136,24 @@ class Paraphraser:
                 raise InputError(f"{name} must be at least 1 and whole, not {count!r}")
         if explain and not self.model.network.traits.needs_bag:
             self._check_plans()
-        search = search or self.model.search_config({})
-        remaining = self._jobs(sentences, controls)
+        search, selection = search or self.model.search_config({}), selection or Selection()
+        remaining, pool = self._lines(sentences, controls), selection.pool(n)
 
         # Apart from the checks above, which are made at once.
         def results() -> Iterator[Result]:
             coverage = Coverage()
-            while jobs := list(itertools.islice(remaining, read_ahead)):
-                self._plan(jobs, search.seed, explain)
-                self._complete(jobs, search, n, allow_copy)
-                for job in jobs:
-                    result = self._result(job, explain)
-                    coverage.add(result, job.absent)
+            while batch := list(itertools.islice(remaining, read_ahead)):
+                self._plan(batch, search, pool, explain)
+                jobs = [job for line in batch for job in line.jobs if not job.masked.obstacle]
+                rewriting.rewrite(self.model, jobs, search, pool, allow_copy)
+                found = [self._versions(line) for line in batch]
+                chosen = selection.choose([line.text for line in batch], found, n)
+                scores = self._scorer(chosen, search.seed)
+                for line, versions, kept in zip(batch, found, chosen, strict=True):
+                    result = self._result(
+                        line, kept, list(map(scores, kept)), bool(versions), explain
+                    )
+                    coverage.add(result, line.absent)
                     yield result
             coverage.warn()
 
@@ -153,27 +162,28 @@ class Paraphraser:
     def plan(self, sentence: str, *, seed: int = SearchConfig.seed) -> Plan:
         """Each word's neighbours, and the first bag that `paraphrase` uses with the same seed."""
         self._check_plans()
-        source = self._split(sentence)
-        return Plan.of(source, *generate.plan(self.model, [source], seed)[0])
+        line = self._line(1, sentence, Controls())
+        self._plan([line], SearchConfig(seed=seed), 1, explain=True)
+        return Plan.joined(line.plans)
 
     def log_prob(
         self, sources: Sequence[str], targets: Sequence[str], *, seed: int = SearchConfig.seed
     ) -> np.ndarray:
         """log p(target | source) in nats for each pair, the end of the sentence included.
 
-        A model with a latent uses the one that `plan` shows for the same seed, and does not sum
-        over others. A word that the model cannot write is scored as the unknown symbol.
+        Both texts are read whole and as they are. A model with a latent uses its first one for the
+        seed, and does not sum over others. A word that it cannot write counts as unknown.
         """
         if isinstance(sources, str) or isinstance(targets, str) or len(sources) != len(targets):
             raise InputError("expected two lists of sentences, with a target for each source")
         self._check(Controls())
         read, written = (list(map(self._split, texts)) for texts in (sources, targets))
-        if any(len(tokens) > self.model.most_words for tokens in read + written):
-            raise InputError(f"this model scores sentences of up to {self.model.most_words} tokens")
+        if self.model.codec.lengths(read + written).max(initial=0) > _LONGEST_SCORED:
+            raise InputError(f"a sentence to score may have at most {_LONGEST_SCORED:,} tokens")
         return generate.log_probabilities(self.model, list(map(Request, read)), written, seed)
 
     def lattice(self, sentence: str, search: SearchConfig | None = None) -> Forest:
-        """The lattice that `mbr` chooses from. Its scores are log probabilities."""
+        """The lattice that `mbr` chooses from, before any check. Scores are log probabilities."""
         self._check(Controls())
         search = search or self.model.search_config({"decoder": "mbr"})
         request = Request(self._split(sentence))
@@ -184,142 +194,133 @@ class Paraphraser:
         if not self.model.network.traits.plans:
             raise InputError(f"{self.model.title} plans no bag, so there is nothing to explain")
 
-    def _split(self, sentence: str) -> list[str]:
-        if not isinstance(sentence, str):
-            raise InputError(f"a sentence must be a string, not {sentence!r:.40}")
-        return self.model.tokenizer.split(sentence)
-
-    def _jobs(
-        self, sentences: Iterable[str], controls: Controls | Iterable[Controls] | None
-    ) -> Iterator[_Job]:
-        if controls is None or isinstance(controls, Controls):
-            checked = self._check(controls or Controls())
-            return (self._job(number, text, checked) for number, text in enumerate(sentences, 1))
-        pairs = itertools.zip_longest(sentences, controls, fillvalue=_ABSENT)
-        return (self._job(number, *pair) for number, pair in enumerate(pairs, 1))
-
-    def _job(self, number: int, text: Any, controls: Any) -> _Job:
-        """`controls` is a `Controls`, or what `_check` has made of one."""
-        if text is _ABSENT or not isinstance(controls, Controls | _Checked):
-            raise InputError("controls must be one Controls, or have one for each sentence")
-        try:
-            edit, constraints, keeps_names = (
-                self._check(controls) if isinstance(controls, Controls) else controls
-            )
-            source = self._split(text)
-            if keeps_names and (names := names_in(source, self.model)):
-                return _Job(text, source, edit, Constraints(names, (), self.model), None, True)
-            automaton = constraints.automaton_for(source) if _wording(source) else None
-        except InputError as error:
-            raise InputError(f"sentence {number}: {error}") from None
-        return _Job(text, source, edit, constraints, automaton)
+    def _split(self, sentence: str) -> Sentence:
+        return self.model.tokenizer.split(_string(sentence))
 
     def _check(self, controls: Controls) -> _Checked:
-        config = self.model.config.model
         if controls.bag is None and self.model.network.traits.needs_bag:
             raise InputError(
                 f"{self.model.title} never reads the sentence: give it the words to use, with --bag"
             )
+        compile_patterns(controls.protect)
         edit = None if controls.bag is None else BagEdit(controls.bag, self.model)
-        constraints = Constraints(controls.require, controls.forbid, self.model)
-        steered = bool(edit or constraints.required or constraints.forbidden)
-        keeps_names = controls.keep_names and config.copy_from_source and not steered
-        return _Checked(edit, constraints, keeps_names)
+        return _Checked(controls, edit, Constraints(controls.require, controls.forbid, self.model))
 
-    def _plan(self, jobs: Sequence[_Job], seed: int, explain: bool) -> None:
-        """Gives the jobs their plans, if wanted, and their edited bags."""
-        plans = None
-        if self.model.network.traits.plans and (
-            explain or any(job.edit and job.edit.needs_plan for job in jobs)
-        ):
-            plans = generate.plan(self.model, [job.source for job in jobs], seed)
-        for job, (neighbours, bag) in zip(jobs, plans or [([], [])] * len(jobs), strict=True):
-            if plans and explain:
-                job.plan = Plan.of(job.source, neighbours, bag)
-            if job.edit and job.source:
-                job.bag, job.absent = job.edit.apply(bag)
+    def _lines(
+        self, sentences: Iterable[str], controls: Controls | Iterable[Controls] | None
+    ) -> Iterator[_Line]:
+        if controls is None or isinstance(controls, Controls):
+            checked = self._check(controls or Controls())
+            return (self._line(number, text, checked) for number, text in enumerate(sentences, 1))
+        pairs = itertools.zip_longest(sentences, controls, fillvalue=_ABSENT)
+        return (self._line(number, *pair) for number, pair in enumerate(pairs, 1))
 
-    def _complete(self, jobs: Sequence[_Job], search: SearchConfig, n: int, copy: bool) -> None:
-        """Names are forced only on the sentences whose free search has lost one."""
-        asked = [job for job in jobs if job.constraints.required and not job.named]
-        self._find(asked, _constrained(search), n, copy)
-        self._find(
-            [job for job in jobs if job.named or not job.constraints.required], search, n, copy
-        )
-        lacking = [job for job in jobs if job.named and len(job.found) < n]
-        for job in lacking:
-            job.named, job.automaton = False, job.constraints.automaton_for(job.source)
-        # A reward would only pull the required words forward.
-        unrewarded = dataclasses.replace(search, rare_word_reward=0.0)
-        self._find(lacking, _constrained(unrewarded), n, copy)
-
-    def _find(self, jobs: Sequence[_Job], search: SearchConfig, n: int, allow_copy: bool) -> None:
-        """Takes one output from each latent, then searches more widely for what is missing."""
-        parts, most = self.model.network.traits, min(n, _WIDEST_SEARCH)
-        agrees = search.decoder.uses_lattice
-        # A lattice has summed over the latents already. It ranks a few spares for the filters.
-        width, varies = 2 * most + 4 if agrees else search.width, parts.varies and not agrees
-        wider = (
-            search
-            if search.decoder is Strategy.SAMPLE
-            else dataclasses.replace(search, decoder=Strategy.BEAM)
-        )
-        for config, breadth, draws, quota in (
-            (search, width, min(n, _MOST_DRAWS) if varies else 1, 1 if varies else n),
-            (wider, min(2 * max(search.width, most) + 4, _WIDEST_SEARCH), 1, n),
-        ):
-            wanting = [
-                (job, Request(job.source, draw, job.bag, job.automaton))
-                for job in jobs
-                if len(job.found) < n and _wording(job.source)
-                if config is search or not job.named
-                for draw in range(draws if job.bag is None else 1)
+    def _line(self, number: int, text: Any, controls: Any) -> _Line:
+        """`controls` is a `Controls`, or what `_check` has made of one."""
+        if text is _ABSENT or not isinstance(controls, Controls | _Checked):
+            raise InputError("controls must be one Controls, or have one for each sentence")
+        try:
+            checked = self._check(controls) if isinstance(controls, Controls) else controls
+            keeps_names, constraints = checked.controls.keep_names, checked.constraints
+            spans = find_spans(_string(text), checked.controls.protect)
+            parts = lines.take_apart(
+                text, [s for s in spans if keeps_names or s.kind is not Kind.NAME]
+            )
+            avoid = constraints.words | (checked.edit.words if checked.edit else set())
+            sentences = [
+                mask(part.text, part.spans, self.model, avoid, keeps_names) for part in parts
             ]
-            requests = [request for _, request in wanting]
-            results = decoders.decode(self.model, requests, config, width=breadth, readable=True)
-            for (job, _), generated in zip(wanting, results, strict=True):
-                most_found = len(job.found) + (quota if job.bag is None else n)
-                self._collect(job, generated, min(n, most_found), allow_copy)
+            jobs = [
+                Job(
+                    masked,
+                    own,
+                    []
+                    if masked.obstacle
+                    else [Request(masked.source, automaton=own.automaton_for(masked.source))],
+                    own.required,
+                )
+                for masked, own in zip(sentences, constraints.shared_among(sentences), strict=True)
+            ]
+        except InputError as error:
+            raise InputError(f"sentence {number}: {error}") from None
+        return _Line(text, checked, parts, jobs)
 
-    def _collect(self, job: _Job, generated: Generated, most: int, allow_copy: bool) -> None:
-        copies = () if allow_copy else (job.source, job.source[: self.model.most_words])
-        unwanted = {"", *map(_wording, copies)}
-        for output in generated.outputs:
-            if len(job.found) >= most:
-                return
-            wording = _wording(output)
-            if wording not in unwanted and (text := self._write(output, job)):
-                job.found.setdefault(wording, (text, generated.bag))
+    def _plan(self, batch: Sequence[_Line], search: SearchConfig, n: int, explain: bool) -> None:
+        """Gives the lines their plans, if wanted, and their jobs an edited bag or several drawn."""
+        model, draws = self.model, rewriting.draws_for(self.model, search, n)
+        pairs = [(line, job) for line in batch for job in line.jobs]
+        suggests = draws > 1 and model.config.model.bag_edits
+        needed = explain or suggests or any(line.checked.edit for line in batch)
+        plans: Sequence[Any] = [([], [])] * len(pairs)
+        if needed and model.network.traits.plans:
+            plans = generate.plan(model, [job.masked.source for _, job in pairs], search.seed)
+        for (line, job), (neighbours, bag) in zip(pairs, plans, strict=True):
+            if explain and neighbours:
+                line.plans.append(Plan.of(job.masked.labels, neighbours, bag))
+            if not job.requests:
+                continue
+            [first], edit = job.requests, line.checked.edit
+            if edit:
+                edited = edit.apply(bag)
+                job.requests = [
+                    first._replace(bag=edited.bag, added=edited.added, removed=edited.removed)
+                ]
+                job.asked = [*job.asked, *([word] for word in edited.added)]
+                line.absent += edited.absent
+                continue
+            new = suggestion(model, job.masked.source, bag, search.seed) if suggests else []
+            job.requests += [first._replace(draw=d, added=new[d - 1 : d]) for d in range(1, draws)]
 
-    def _write(self, output: Tokens, job: _Job) -> str | None:
-        """The output as text that meets the constraints, ending as the source does if it can."""
-        words, mark = self.model.vocabulary.spell(output, job.source), job.source[-1]
-        versions = [words]
-        if ends_sentence(mark) and not ends_sentence(words[-1]):
-            versions.insert(0, [*(words[:-1] if words[-1] in ",;:" else words), mark])
-        texts = map(detokenize, versions)
-        tokenize = self.model.tokenizer.tokenize
-        return next((text for text in texts if job.constraints.hold_for(tokenize(text))), None)
+    def _versions(self, line: _Line) -> list[lines.Version]:
+        constraints, tokenize = line.checked.constraints, self.model.tokenizer.tokenize
+        distinct = {version.text: version for version in lines.versions(line.parts, line.jobs)}
+        return [own for text, own in distinct.items() if constraints.hold_for(tokenize(text))]
 
-    def _result(self, job: _Job, explain: bool) -> Result:
-        read = job.source[: self.model.most_words]
+    def _scorer(
+        self, chosen: Sequence[Sequence[lines.Version]], seed: int
+    ) -> Callable[[lines.Version], float]:
+        """Gives a version's mean log probability for each token of its changed sentences."""
+        changes = [own for versions in chosen for version in versions for own in version.changes]
+        outputs = [change.output for change in changes]
+        scores = generate.log_probabilities(
+            self.model, [own.request for own in changes], outputs, seed
+        )
+        rows = np.stack([scores, self.model.codec.lengths(outputs) + 1], axis=1)
+        by_change = dict(zip(map(id, changes), rows, strict=True))
+
+        def score(version: lines.Version) -> float:
+            nats, tokens = np.sum([by_change[id(own)] for own in version.changes], axis=0)
+            return float(nats / tokens)
+
+        return score
+
+    def _result(
+        self,
+        line: _Line,
+        kept: Sequence[lines.Version],
+        scores: list[float],
+        any_passed: bool,
+        explain: bool,
+    ) -> Result:
+        causes = [job.masked.obstacle or job.cause for job in line.jobs if not job.found]
+        fallback = Cause.CONSTRAINTS if line.checked.constraints else Cause.STUTTER
+        cause = Cause.FILTERED if any_passed else next(filter(None, causes), fallback)
+        tokens = self.model.tokenizer.split(line.text)
+        bags = [shown([word for own in v.changes for word in own.bag or ()]) for v in kept]
         return Result(
-            source=job.text,
-            paraphrases=[text for text, _ in job.found.values()],
-            tokens=len(read),
-            unknown=[token for token in read if token.lower() not in self.model.vocabulary],
-            shortened=read != job.source,
-            plan=job.plan,
-            bags=[shown(bag or []) for _, bag in job.found.values()] if explain else None,
+            source=line.text,
+            paraphrases=[version.text for version in kept],
+            tokens=len(tokens),
+            unknown=[token for token in tokens if not self.model.codec.knows(token)],
+            shortened=any(job.masked.obstacle is Cause.TOO_LONG for job in line.jobs),
+            plan=Plan.joined(line.plans) if explain and self.model.network.traits.plans else None,
+            bags=bags if explain else None,
+            scores=scores,
+            cause=None if kept or not line.jobs else cause,
         )
 
 
-def _constrained(search: SearchConfig) -> SearchConfig:
-    """Only a beam finds required words a good place, so it stands in unless samples are wanted."""
-    decoder = Strategy.SAMPLE if search.decoder is Strategy.SAMPLE else Strategy.BEAM
-    beam_size = max(search.beam_size, _NARROWEST_CONSTRAINED)
-    return dataclasses.replace(search, decoder=decoder, beam_size=beam_size)
-
-
-def _wording(tokens: Tokens) -> str:
-    return " ".join(filter(is_word, tokens)).lower()
+def _string(sentence: Any) -> str:
+    if not isinstance(sentence, str):
+        raise InputError(f"a sentence must be a string, not {sentence!r:.40}")
+    return sentence

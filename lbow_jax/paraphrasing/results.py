@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from lbow_jax.data.vocabulary import SPECIALS
+from lbow_jax.paraphrasing.checks import Cause
 from lbow_jax.search.generate import Scored, Tokens
 
 _log = logging.getLogger(__name__)
@@ -31,6 +32,12 @@ class Plan:
         pairs = zip(source, map(shown, neighbours), strict=False)
         return cls(list(pairs), shown(bag) if source else [])
 
+    @classmethod
+    def joined(cls, plans: Sequence["Plan"]) -> "Plan":
+        """The plan of a text of several sentences."""
+        bag = shown([word for plan in plans for word in plan.bag])
+        return cls([own for plan in plans for own in plan.neighbours], bag)
+
     def __str__(self) -> str:
         width = max((len(token) for token, _ in self.neighbours), default=0)
         lines = [f"  {token:<{width}}  {listing(near)}" for token, near in self.neighbours]
@@ -50,16 +57,18 @@ def listing(words: Scored) -> str:
 
 @dataclass(frozen=True)
 class Result:
-    """A sentence's paraphrases, and what the model could not read of it.
+    """A text's paraphrases, and what the model could not read of it.
 
     Attributes:
-        source: The sentence, as it was given.
+        source: The text, as it was given.
         paraphrases: Ordinary text. There may be fewer than were asked for, or none.
-        tokens: How many tokens were read.
+        tokens: How many tokens the text has.
         unknown: Those of them that are not in the vocabulary.
-        shortened: Whether there were more, past the model's length limit.
+        shortened: Whether a sentence was too long for the model, and so stays as it is.
         plan: With `explain`, the neighbours and the first bag.
         bags: With `explain`, the bag behind each paraphrase.
+        scores: Each paraphrase's mean log probability for a token, in nats.
+        cause: Why there is no paraphrase, if the text is not blank.
     """
 
     source: str
@@ -69,6 +78,8 @@ class Result:
     shortened: bool
     plan: Plan | None = None
     bags: list[Scored] | None = None
+    scores: list[float] = field(default_factory=list)
+    cause: Cause | None = None
 
     def __str__(self) -> str:
         lines = [f"source: {self.source}", *([str(self.plan)] if self.plan else [])]
@@ -77,7 +88,7 @@ class Result:
             if bag is not None and listing(bag) != listing(last):
                 lines.append(f"bag: {listing(last := bag)}")
             lines.append(f"output: {paraphrase}")
-        return "\n".join(lines)
+        return "\n".join(lines + ([f"no paraphrase: {self.cause}"] if self.cause else []))
 
 
 @dataclass
@@ -88,7 +99,7 @@ class Coverage:
     tokens: int = 0
     unknown: int = 0
     shortened: int = 0
-    unanswered: int = 0
+    unanswered: Counter[Cause] = field(default_factory=Counter)
     unedited: Counter[str] = field(default_factory=Counter)
     first_unknown: dict[str, None] = field(default_factory=dict)
     first_shortened: list[int] = field(default_factory=list)
@@ -99,7 +110,7 @@ class Coverage:
         self.tokens += result.tokens
         self.unknown += len(result.unknown)
         self.shortened += result.shortened
-        self.unanswered += bool(result.source.strip()) and not result.paraphrases
+        self.unanswered.update([result.cause] if result.cause else [])
         if len(self.first_unknown) < 5:
             self.first_unknown |= dict.fromkeys(token[:30] for token in result.unknown[:5])
         if result.shortened and len(self.first_shortened) < 5:
@@ -114,10 +125,11 @@ class Coverage:
             )
         if self.shortened:
             _log.warning(
-                "%d input(s) were over the model's length limit and shortened, such as number %s",
+                "%d input(s) kept a sentence that is too long for the model, such as number %s",
                 *(self.shortened, ", ".join(map(str, self.first_shortened))),
             )
         for word, count in self.unedited.most_common(5):
             _log.warning("%d input(s) had no %r in their bag to remove or replace", count, word)
         if self.unanswered:
-            _log.warning("%d input(s) got no paraphrase", self.unanswered)
+            causes = ", ".join(f"{count} {cause}" for cause, count in self.unanswered.most_common())
+            _log.warning("%d input(s) got no paraphrase: %s", self.unanswered.total(), causes)

@@ -26,12 +26,32 @@ class Progress(NamedTuple):
     room: Array  # How many words fit after the next.
 
 
-def allowed(scores: Array, last: Array, readable: bool, progress: Progress | None) -> Array:
-    """`scores`, with -inf for the words that may not come next."""
+class Written(NamedTuple):
+    """A hypothesis's source, its padded words, and the last of them."""
+
+    source: Array
+    words: Array
+    last: Array
+
+    def stutters(self, size: int) -> Array:
+        """The next words that would repeat a word, or a pair more often than the source does."""
+        followers = jnp.append(
+            jnp.where(self.words[:-1] == self.last, self.words[1:], PAD), self.last
+        )
+        in_source = jnp.where(self.source[:-1] == self.last, self.source[1:], PAD)
+        used, allowed = (
+            (followers[:, None] == own[None]).sum(1) for own in (followers[:-1], in_source)
+        )
+        return jnp.zeros(size, bool).at[jnp.where(used >= allowed, followers, PAD)].set(True)
+
+
+def allowed(scores: Array, written: Written | None, progress: Progress | None) -> Array:
+    """`scores`, with -inf for the words that may not come next. `written` bans the unreadable."""
     word = jnp.arange(len(scores))
     banned = (word == START) | (word == PAD)
-    if readable:
-        banned |= (word == UNKNOWN) | (word == last) | ((word == END) & (last == START))
+    if written is not None:
+        banned |= (word == UNKNOWN) | ((word == END) & (written.last == START))
+        banned |= written.stutters(len(scores))
     if progress is not None:
         # A required phrase may repeat a word.
         banned &= (progress.distances >= progress.distance) | (word <= UNKNOWN)

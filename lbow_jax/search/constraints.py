@@ -1,66 +1,77 @@
-"""Required and forbidden phrases, as a deterministic automaton over word ids.
+"""Required, ordered and forbidden phrases, as a deterministic automaton over ids.
 
 A state knows which required phrases it has seen and how far it is into any phrase. Its distance is
-the fewest further words that satisfy everything, so a search that keeps the distance within the
+the fewest further ids that satisfy everything, so a search that keeps the distance within the
 room that is left cannot fail, and constraints that cannot be met are known before it starts.
 """
 
-from collections.abc import Collection, Sequence
+import functools
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lbow_jax.data.codec import Alphabet, Symbols
 from lbow_jax.data.vocabulary import START
 from semiring.files import InputError
 
-Phrase = tuple[int, ...]
-
 UNREACHABLE = 2**20
 _MOST_STATES = 2**14
-_FREE, _BANNED = 0, 1  # The classes of words that are in no phrase, and that are forbidden alone.
 _DEAD = 1
+
+_State = tuple[Symbols, int, int]  # The latest symbols, the phrases seen, and the next in order.
 
 
 class Automaton(NamedTuple):
     """It starts in state 0. A batch of automata has one more, leading axis."""
 
-    classes: Any  # (vocabulary,): words of one class act alike
+    classes: Any  # (ids,): those of one class act alike
     transitions: Any  # (states, classes)
     distances: Any  # (states,)
-    wanted: Any  # (words,): the required phrases' words, padded with a word that is never output
+    wanted: Any  # (ids,): the phrases' usual ids, padded with one that is never output
+
+
+class Rules(NamedTuple):
+    """Phrases that must occur, that must not, and that must occur just as listed."""
+
+    required: Sequence[Symbols] = ()
+    forbidden: Collection[Symbols] = ()
+    ordered: Sequence[Symbols] = ()
 
 
 def build_automaton(
-    required: Sequence[Phrase], forbidden: Collection[Phrase], vocabulary_size: int
+    rules: Rules, alphabet: Alphabet, wanted: Collection[int], banned: Collection[int] = ()
 ) -> Automaton:
-    """Accepts the sentences that contain every required phrase and no forbidden one.
+    """Accepts the sentences that follow the rules and have no `banned` id. Phrases may overlap."""
+    forbidden, ordered, boundary = set(rules.forbidden), rules.ordered, alphabet.boundary
+    bits = {phrase: 1 << i for i, phrase in enumerate(dict.fromkeys(rules.required))}
+    prefixes = {own[:n] for own in (*bits, *forbidden, *ordered) for n in range(len(own))} | {()}
+    # One that is part of another must be free to come as part of that.
+    once = {own for own in ordered if not any(own != o and contains(o, own) for o in ordered)}
 
-    Phrases may overlap in a sentence:
-
-    >>> int(build_automaton([(4, 5), (5, 6)], [], 9).distances[0])
-    3
-    """
-    banned = {phrase[0] for phrase in forbidden if len(phrase) == 1}
-    forbidden = {phrase for phrase in forbidden if len(phrase) > 1}
-    wanted = sorted({word for phrase in required for word in phrase})
-    special = sorted({*wanted, *(word for phrase in forbidden for word in phrase)} - banned)
-    classes = np.full(vocabulary_size, _FREE, np.int32)
-    classes[sorted(banned)] = _BANNED
-    classes[special] = np.arange(2, len(special) + 2)
-
-    bits = {phrase: 1 << i for i, phrase in enumerate(dict.fromkeys(required))}
-    prefixes = {phrase[:n] for phrase in (*bits, *forbidden) for n in range(len(phrase))} | {()}
-    states: list[Any] = [((), 0), None]
-    numbers = {state: number for number, state in enumerate(states)}
-
-    def follow(before: tuple[Phrase, int], word: int) -> int:
-        recent, seen = before
-        endings = [(*recent, word)[start:] for start in range(len(recent) + 2)]
-        if not forbidden.isdisjoint(endings):
-            return _DEAD
+    @functools.cache
+    def follow(state: _State | None, symbol: Hashable) -> _State | None:
+        if state is None or state[0][-1:] == (symbol,) == (boundary,):
+            return state
+        recent, seen, due = state
+        endings = [(*recent, symbol)[start:] for start in range(len(recent) + 2)]
+        is_due = due < len(ordered) and ordered[due] in endings
+        if not forbidden.isdisjoint(endings) or not (is_due or once.isdisjoint(endings)):
+            return None
         for ending in endings:
             seen |= bits.get(ending, 0)
-        state = next(ending for ending in endings if ending in prefixes), seen
+        return next(ending for ending in endings if ending in prefixes), seen, due + is_due
+
+    def closed(state: _State | None) -> _State | None:
+        return state if boundary is None else follow(state, boundary)
+
+    states: list[_State | None] = [closed(((), 0, 0)), None]
+    numbers = {state: number for number, state in enumerate(states)}
+
+    def number(state: _State | None) -> int:
+        # A forbidden word that could only be saved by more letters is refused at once.
+        if closed(state) is None:
+            return _DEAD
         if state not in numbers:
             numbers[state] = len(states)
             states.append(state)
@@ -73,15 +84,20 @@ def build_automaton(
                 f"{len(bits)} required and {len(forbidden)} forbidden phrases are too many to "
                 "track: join required words into phrases, or drop some"
             )
-        if state is None:
-            rows.append([_DEAD] * (len(special) + 2))
-        else:
-            rows.append([follow(state, -1), _DEAD, *(follow(state, word) for word in special)])
-    transitions = np.array(rows, np.int32)
-    accepts = np.array([state is not None and state[1] == sum(bits.values()) for state in states])
-    return Automaton(
-        classes, transitions, _distances(transitions, accepts), np.array(wanted, np.int32)
-    )
+        rows.append(
+            [*(number(functools.reduce(follow, s, state)) for s in alphabet.strings), _DEAD]
+        )
+    transitions, classes = np.array(rows, np.int32), alphabet.classes.copy()
+    classes[np.asarray(banned, int)] = len(alphabet.strings)
+    goal = sum(bits.values()), len(ordered)
+    accepts = np.array([state is not None and state[1:] == goal for state in map(closed, states)])
+    distances = _distances(transitions[:, np.unique(classes)], accepts)
+    return Automaton(classes, transitions, distances, np.array(sorted(set(wanted)), np.int32))
+
+
+def contains(tokens: Sequence, phrase: Sequence) -> bool:
+    size = len(phrase)
+    return any(list(tokens[i : i + size]) == list(phrase) for i in range(len(tokens) - size + 1))
 
 
 def _distances(transitions: np.ndarray, accepts: np.ndarray) -> np.ndarray:
@@ -94,11 +110,12 @@ def _distances(transitions: np.ndarray, accepts: np.ndarray) -> np.ndarray:
 
 
 def stack_automata(automata: Sequence[Automaton]) -> Automaton:
-    """One batch, with sizes rounded up so that most constraints share a compilation."""
+    """One batch, with sizes rounded far up so that most constraints share a compilation."""
 
-    def stack(arrays: Sequence[np.ndarray], least: int, fill: int) -> np.ndarray:
-        sizes = np.max([array.shape for array in arrays], axis=0).tolist()
-        shape = [max(least, 1 << (size - 1).bit_length()) for size in sizes]
+    def stack(arrays: Sequence[np.ndarray], least: Sequence[int], fill: int) -> np.ndarray:
+        shape = np.array(least)
+        while (small := shape < np.max([array.shape for array in arrays], axis=0)).any():
+            shape[small] *= 4
         stacked = np.full((len(arrays), *shape), fill, np.int32)
         for row, array in zip(stacked, arrays, strict=True):
             row[tuple(map(slice, array.shape))] = array
@@ -107,7 +124,7 @@ def stack_automata(automata: Sequence[Automaton]) -> Automaton:
     classes, transitions, distances, wanted = zip(*automata, strict=True)
     return Automaton(
         np.stack(classes),
-        stack(transitions, 32, _DEAD),
-        stack(distances, 32, UNREACHABLE),
-        stack(wanted, 8, START),
+        stack(transitions, (256, 128), _DEAD),
+        stack(distances, (256,), UNREACHABLE),
+        stack(wanted, (16,), START),
     )

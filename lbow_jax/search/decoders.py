@@ -61,5 +61,9 @@ def decode(
     rule, results = rule_for(model, config.decoder), []
     for searches in search_latents(model, requests, config, readable):
         outputs = rule.rank(to_lattice(searches, config), k=width)
-        results.append(searches[0]._replace(outputs=outputs, scores=()))
+        peers = [output for search in searches for output in search.outputs]
+        unfinished = [output for search in searches for output in search.unfinished]
+        results.append(
+            searches[0]._replace(outputs=outputs, scores=(), unfinished=unfinished, peers=peers)
+        )
     return results

@@ -1,15 +1,18 @@
-"""Runs the jitted search, or the planner alone, over any number of tokenised sentences."""
+"""Runs the jitted search, the scorer or the planner over any number of tokenised sentences."""
 
 import functools
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from lbow_jax.data.vocabulary import PAD
+from lbow_jax.data.codec import Tokens as Tokens
+from lbow_jax.data.codec import padded
+from lbow_jax.data.vocabulary import END, PAD
 from lbow_jax.nn.roles import Bag
 from lbow_jax.nn.seq2seq import Params, Seq2Seq
 from lbow_jax.search.constraints import Automaton, stack_automata
@@ -17,11 +20,13 @@ from lbow_jax.search.loop import Query, search
 from lbow_jax.search.settings import SearchConfig
 from lbow_jax.trained import Model
 
-Tokens = Sequence[str]
 Scored = list[tuple[str, float]]
 
 BATCH_SIZE = 32
-_MOST_HYPOTHESES = 512
+_HYPOTHESES_EACH = 16  # A batch is smaller if its searches are wider than this.
+_LARGE_MODEL = 40_000_000
+_NARROWEST, _ONE_WIDTH = 32, 40
+_IN_FLIGHT = 4  # Batches that are started before the first is awaited.
 
 
 class Request(NamedTuple):
@@ -32,24 +37,46 @@ class Request(NamedTuple):
         draw: Which latent to use. 0 is the model's own; a bag is drawn for each other number.
         bag: Words and votes that take the place of the planned ones.
         automaton: Constraints on the output.
+        added: Words to favour, if the model has learnt to heed edits of its bag.
+        removed: Words to shun, likewise.
     """
 
     source: Tokens
     draw: int = 0
     bag: Scored | None = None
     automaton: Automaton | None = None
+    added: Sequence[str] = ()
+    removed: Sequence[str] = ()
 
 
 class Generated(NamedTuple):
-    """A search's outputs, best first, the bag behind them, and the words with over half a vote.
+    """What a search found.
 
-    `scores` are the outputs' log probabilities, with the search's penalties and rewards.
+    Attributes:
+        outputs: Lower-case words, best first.
+        bag: The bag behind them.
+        modes: The words with over half a vote.
+        scores: The outputs' log probabilities, with the search's penalties and rewards.
+        unfinished: The outputs that ran out of room.
+        peers: If the outputs come from a lattice, those that filled it.
     """
 
     outputs: list[list[str]]
     bag: Scored | None
     modes: list[str] | None
     scores: Sequence[float] = ()
+    unfinished: Sequence[Tokens] = ()
+    peers: Sequence[Tokens] = ()
+
+
+class _Shape(NamedTuple):
+    """What decides a request's program. Sizes of 0 are of things that it does not have."""
+
+    width: int
+    slots: int
+    marks: int
+    pieces: int
+    is_free: bool
 
 
 def generate(
@@ -61,52 +88,60 @@ def generate(
     readable: bool = False,
 ) -> list[Generated]:
     """The result of each request."""
-    results = {}
-    batch_size = max(1, min(BATCH_SIZE, _MOST_HYPOTHESES // width))
-    for places, query in _queries(model, requests, config.seed, batch_size):
-        found = search(model.network, config, width, readable, model.params, query)
-        words, scores, bag, modes = jax.device_get(found)
-        for row, place in enumerate(places):
-            kept, source = np.isfinite(scores[row]), requests[place].source
-            results[place] = Generated(
-                [model.vocabulary.decode(ids, source) for ids in words[row][kept].tolist()],
-                bag and _scored(model, bag.words[row], bag.votes[row]),
-                None if modes is None else _words(model, np.flatnonzero(modes[row])),
-                scores[row][kept].tolist(),
+
+    def run(query: Query, places: Sequence[int]) -> Any:
+        return search(model.network, config, width, readable, model.params, query)
+
+    results = []
+    rows = _for_each(model, requests, config.seed, run, hypotheses=width)
+    for request, (words, scores, bag, modes) in zip(requests, rows, strict=True):
+        kept = words[np.isfinite(scores)].tolist()
+        outputs = [model.codec.decode(ids, request.source) for ids in kept]
+        results.append(
+            Generated(
+                outputs,
+                bag and _scored(model, *bag),
+                None if modes is None else _words(model, modes[modes != PAD]),
+                scores[np.isfinite(scores)].tolist(),
+                [output for output, ids in zip(outputs, kept, strict=True) if END not in ids],
             )
-    return [results[place] for place in range(len(requests))]
-
-
-def plan(model: Model, sources: Sequence[Tokens], seed: int) -> list[tuple[list[Scored], Scored]]:
-    """For each source, each word's neighbours (one a head), and the bag that `generate` uses."""
-    plans = {}
-    for places, query in _queries(model, list(map(Request, sources)), seed, BATCH_SIZE):
-        planned = _plan(model.network, model.params, query)
-        (words, probabilities), bag = jax.device_get(planned)
-        for row, place in enumerate(places):
-            positions = zip(words[row], probabilities[row], strict=True)
-            neighbours = [_scored(model, *position) for position in positions]
-            plans[place] = neighbours, _scored(model, bag.words[row], bag.votes[row])
-    return [plans[place] for place in range(len(sources))]
+        )
+    return results
 
 
 def log_probabilities(
     model: Model, requests: Sequence[Request], targets: Sequence[Tokens], seed: int
 ) -> np.ndarray:
-    """log p of each target, under the latent that `generate` uses for its request."""
-    scores = np.zeros(len(requests), np.float32)
-    for places, query in _queries(model, requests, seed, BATCH_SIZE):
-        rows = np.resize(places, BATCH_SIZE)
-        ids = model.encode_targets([requests[i].source for i in rows], [targets[i] for i in rows])
-        found = score_outputs(model.network, model.params, query, ids[:, None])
-        scores[places] = np.asarray(found)[: len(places), 0]
-    return scores
+    """log p of each whole target, under the latent that `generate` uses for its request."""
+    requests, codec = [request._replace(automaton=None) for request in requests], model.codec
+    lengths = np.maximum(codec.lengths([own.source for own in requests]), codec.lengths(targets))
+
+    def run(query: Query, places: Sequence[int]) -> Any:
+        both = [*(requests[i].source for i in places), *(targets[i] for i in places)]
+        sources, outputs = np.split(codec.table(both, query.source.shape[1]), 2)
+        return score_outputs(
+            model.network, model.params, query, codec.localise(outputs, sources)[:, None]
+        )
+
+    return np.array([row[0] for row in _for_each(model, requests, seed, run, lengths)], np.float32)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def score_outputs(network: Seq2Seq, params: Params, query: Query, outputs: Any) -> jax.Array:
     bound = network.bind({"params": params})
     return bound.log_prob(query.prepare(bound), outputs)
+
+
+def plan(model: Model, sources: Sequence[Tokens], seed: int) -> list[tuple[list[Scored], Scored]]:
+    """For each source, each word's neighbours (one a head), and the bag that `generate` uses."""
+    rows = _for_each(
+        model, list(map(Request, sources)), seed, lambda q, _: _plan(model.network, model.params, q)
+    )
+    plans = []
+    for source, ((words, shares), bag) in zip(sources, rows, strict=True):
+        places = [place for place in model.codec.positions(source) if place < len(words)]
+        plans.append(([_scored(model, words[i], shares[i]) for i in places], _scored(model, *bag)))
+    return plans
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -117,7 +152,7 @@ def _plan(network: Seq2Seq, params: Params, query: Query) -> tuple[Any, Any]:
 
 
 def _words(model: Model, ids: np.ndarray) -> list[str]:
-    return [model.vocabulary.words[index] for index in ids]
+    return [model.vocabulary.words[index] for index in ids.tolist()]
 
 
 def _scored(model: Model, ids: np.ndarray, scores: np.ndarray) -> Scored:
@@ -125,48 +160,109 @@ def _scored(model: Model, ids: np.ndarray, scores: np.ndarray) -> Scored:
     return [(word, score) for word, score in pairs if score > 0]
 
 
-def _queries(
-    model: Model, requests: Sequence[Request], seed: int, size: int
-) -> Iterator[tuple[list[int], Query]]:
-    """Batches of requests that need the same program, each with its rows' places in `requests`.
+def _for_each(
+    model: Model,
+    requests: Sequence[Request],
+    seed: int,
+    run: Callable[[Query, Sequence[int]], Any],
+    lengths: np.ndarray | None = None,
+    hypotheses: int = 1,
+) -> list[Any]:
+    """Each request's row of what `run` gives for a batch. Without `lengths`, sources are cut.
 
-    A request gives the same output in any company, because the shapes of its arithmetic and its
+    A request gives the same result in any company, because the shapes of its arithmetic and its
     key depend on itself alone.
     """
-    kinds: dict[tuple[int, bool], list[int]] = {}
-    for place, request in enumerate(requests):
-        kinds.setdefault((_slots(model, request), request.automaton is None), []).append(place)
-    for (slots, _), alike in kinds.items():
-        alike.sort(key=lambda place: len(requests[place].source))  # So that a batch ends together.
+    if lengths is None:
+        lengths = np.minimum(model.codec.lengths([r.source for r in requests]), model.most_words)
+    size = max(1, _batch_size(model) * _HYPOTHESES_EACH // max(hypotheses, _HYPOTHESES_EACH))
+    rows: list[Any] = [None] * len(requests)
+    started: list[tuple[list[int], Any]] = []
+
+    def finish(most: int) -> None:
+        while len(started) > most:
+            places, found = started.pop(0)
+            found = jax.device_get(found)
+            for row, place in enumerate(places):
+                rows[place] = jax.tree.map(operator.itemgetter(row), found)
+
+    for shape, places in _batches(model, requests, lengths.tolist(), size):
+        filled = places + places[:1] * (size - len(places))
+        started.append(
+            (places, run(_query(model, [requests[i] for i in filled], seed, shape), filled))
+        )
+        finish(_IN_FLIGHT)
+    finish(0)
+    return rows
+
+
+def _batch_size(model: Model) -> int:
+    if jax.default_backend() != "cpu":
+        return 8 * BATCH_SIZE
+    is_large = sum(leaf.size for leaf in jax.tree.leaves(model.params)) > _LARGE_MODEL
+    return BATCH_SIZE // 2 if is_large else BATCH_SIZE
+
+
+def _batches(
+    model: Model, requests: Sequence[Request], lengths: Sequence[int], size: int
+) -> Iterator[tuple[_Shape, list[int]]]:
+    kinds: dict[_Shape, list[int]] = {}
+    for place in sorted(range(len(requests)), key=lengths.__getitem__):  # A batch ends together.
+        kinds.setdefault(_shape(model, requests[place], lengths[place]), []).append(place)
+    for shape, alike in kinds.items():
         for start in range(0, len(alike), size):
-            places = alike[start : start + size]
-            batch = [requests[place] for place in places]
-            yield places, _query(model, batch + batch[:1] * (size - len(batch)), seed, slots)
+            yield shape, alike[start : start + size]
 
 
-def _slots(model: Model, request: Request) -> int:
+def _rounded(size: int, least: int) -> int:
+    return max(least, 1 << (size - 1).bit_length()) if size else 0
+
+
+def _shape(model: Model, request: Request, length: int) -> _Shape:
+    width, most = _rounded(length + 1, _NARROWEST) - 1, model.most_words
+    if length <= most:
+        width = most if most < _ONE_WIDTH else min(width, most)
     planned = min(model.config.model.bag_size, len(model.vocabulary))
-    return 0 if request.bag is None else planned * max(1, math.ceil(len(request.bag) / planned))
+    slots = 0 if request.bag is None else planned * max(1, math.ceil(len(request.bag) / planned))
+    marks = _marks(model, request)
+    longest = max((len(ids) for kind in marks for ids in kind), default=0)
+    sizes = _rounded(max(map(len, marks)), 4), _rounded(longest, model.codec.pieces.shape[1])
+    return _Shape(width, slots, *sizes, request.automaton is None)
 
 
-def _query(model: Model, batch: Sequence[Request], seed: int, slots: int) -> Query:
-    ids = model.encode([request.source for request in batch])
-    draws = [request.draw for request in batch]
+def _marks(model: Model, request: Request) -> tuple[list[tuple[int, ...]], ...]:
+    if not model.config.model.bag_edits:
+        return [], []
+    added = [model.codec.variants(word)[0] for word in request.added]
+    return added, [ids for word in request.removed for ids in model.codec.variants(word)]
+
+
+def _query(model: Model, batch: Sequence[Request], seed: int, shape: _Shape) -> Query:
+    table = model.codec.table([own.source for own in batch], max(shape.width, model.most_words))
+    ids, draws = model.codec.localise(table, table), [request.draw for request in batch]
     names = (
         f"{seed} {row}" + (f" {draw}" if draw else "")
         for row, draw in zip(ids.tolist(), draws, strict=True)
     )
     digests = (hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names)
-    query = Query(ids, np.stack([np.frombuffer(digest, "<u4") for digest in digests]))
+    query = Query(ids[:, : shape.width], np.stack([np.frombuffer(own, "<u4") for own in digests]))
     if any(draws):
         query = query._replace(draws=np.array(draws) > 0)
     if automata := [request.automaton for request in batch if request.automaton]:
-        query = query._replace(automata=stack_automata(automata))
-    if slots:
-        words = np.full((len(batch), slots), PAD, np.int32)
-        votes = np.zeros(words.shape, np.float32)
-        for row, bag in enumerate(request.bag or [] for request in batch):
-            words[row, : len(bag)] = model.vocabulary.encode(word for word, _ in bag)
-            votes[row, : len(bag)] = [vote for _, vote in bag]
-        query = query._replace(bag=Bag(*jax.device_put((words, votes))))
+        stacked = stack_automata(automata)
+        classes = stacked.classes[:, : model.codec.size + shape.width]
+        query = query._replace(automata=stacked._replace(classes=classes))
+    if shape.slots:
+        bags = [
+            [own for own in request.bag or () if own[0] in model.vocabulary] for request in batch
+        ]
+        words = padded([model.vocabulary.encode(dict(bag)) for bag in bags], shape.slots)
+        votes = [[*dict(bag).values(), *[0] * (shape.slots - len(dict(bag)))] for bag in bags]
+        query = query._replace(bag=Bag(words, np.array(votes, np.float32)))
+    if shape.marks:
+        kinds = (
+            kind + [()] * (shape.marks - len(kind)) for own in batch for kind in _marks(model, own)
+        )
+        marks = padded([ids for kind in kinds for ids in kind], shape.pieces)
+        query = query._replace(marks=marks.reshape(len(batch), 1, 2, shape.marks, shape.pieces))
     return query

@@ -10,22 +10,23 @@ from jax import Array
 from lbow_jax.data.vocabulary import END, PAD, START
 from lbow_jax.nn import softmax
 from lbow_jax.nn.roles import Bag, Hints
-from lbow_jax.nn.seq2seq import Params, Prepared, Seq2Seq
+from lbow_jax.nn.seq2seq import Outputs, Params, Prepared, Seq2Seq
 from lbow_jax.search import candidates
-from lbow_jax.search.candidates import Candidates, Progress
+from lbow_jax.search.candidates import Candidates, Progress, Written
 from lbow_jax.search.constraints import Automaton
 from lbow_jax.search.rewards import Copied
 from lbow_jax.search.settings import SearchConfig, Strategy
 
 
 class Query(NamedTuple):
-    """A batch of sources. `bag` and `draws` are those of `Hints`."""
+    """A batch of sources. `bag`, `draws` and `marks` are those of `Hints`."""
 
     source: Any  # (sources, max_length - 1)
     keys: Any  # (sources, 2): raw key data
     bag: Bag | None = None
     draws: Any = None
     automata: Automaton | None = None
+    marks: Any = None
 
     def split_keys(self) -> tuple[Array, Array]:
         """Each source's key for its latent and for its words."""
@@ -34,7 +35,9 @@ class Query(NamedTuple):
 
     def prepare(self, network: Seq2Seq) -> Prepared:
         """`network` must be bound to its weights."""
-        return network.prepare(self.source, Hints(self.split_keys()[0], self.bag, self.draws))
+        return network.prepare(
+            self.source, Hints(self.split_keys()[0], self.bag, self.draws, marks=self.marks)
+        )
 
 
 class Hypotheses(NamedTuple):
@@ -75,7 +78,8 @@ def search(
 
     A finished hypothesis keeps its place in the beam for as long as it ranks there, so a beam of
     width 1 is greedy search. Ties go to the earlier hypothesis, then to the lower word id.
-    If `readable`, the unknown symbol, a stuttered word and the empty sentence are ruled out.
+    If `readable`, the unknown symbol, the empty sentence, and a word twice in a row or a pair
+    of words more often than in the source are ruled out.
     """
     dials = _Dials(*(float(getattr(config, name)) for name in _Dials._fields))
     samples = config.decoder is Strategy.SAMPLE
@@ -94,26 +98,27 @@ def jitted_search(
 ) -> Hypotheses:
     variables, automata = {"params": params}, query.automata
     prepared = query.prepare(network.bind(variables))
-    limit, sources = network.config.max_length, jnp.arange(len(query.source))[:, None]
+    limit, sources = _limit(network, query.source), jnp.arange(len(query.source))[:, None]
     uniforms = jax.vmap(lambda key: jax.random.uniform(key, (width, limit, 2)))(
         query.split_keys()[1]
     )
 
-    def expand(time: Array, beam: _Beam, outputs: Array, rows: Array) -> Candidates:
+    def expand(time: Array, beam: _Beam, outputs: Outputs, rows: Array) -> Candidates:
         """The candidates of some hypotheses, which are numbered across the batch."""
         at = jnp.divmod(rows, width)
         own, copied = (
             jax.tree.map(lambda x: x[at[0]], prepared.context),
             Copied(*(x[at] for x in beam.copied)),
         )
-        scores = network.bind(variables).next_word(own, outputs[at][:, None])[:, 0]
+        scores = network.bind(variables).next_word(
+            own, jax.tree.map(lambda x: x[at][:, None], outputs)
+        )[:, 0]
         scores = jax.vmap(lambda c, s: c.reward(s, dials.novelty, dials.rare_word_reward))(
             copied, scores
         )
         progress = automata and _progress(automata, at[0], beam.progress[at], limit - time - 1)
-        scores = jax.vmap(candidates.allowed, (0, 0, None, 0))(
-            scores, beam.last[at], readable, progress
-        )
+        written = Written(copied.source, beam.words[at], beam.last[at]) if readable else None
+        scores = jax.vmap(candidates.allowed)(scores, written, progress)
         if samples:
             draw = jax.vmap(candidates.drawn, (0, None, 0))
             return draw(scores, dials.temperature, uniforms[*at, time])
@@ -145,7 +150,7 @@ def jitted_search(
             lambda x: x[sources, parent], (beam.words, lengths, beam.copied)
         )
         return time + 1, _Beam(
-            state=network.bind(variables).decoder.reorder(state, parent),
+            state=network.bind(variables).reorder(state, parent),
             words=earlier.at[:, :, time].set(word),
             last=word,
             scores=score,
@@ -163,13 +168,18 @@ def jitted_search(
     return Hypotheses(beam.words, beam.scores, prepared.inferred.bag, prepared.inferred.modes)
 
 
+def _limit(network: Seq2Seq, source: Array) -> int:
+    """The most ids of an output: half as many again as the sources have room for."""
+    return min(network.config.max_length, 3 * (source.shape[1] + 1) // 2)
+
+
 def _start(network: Seq2Seq, prepared: Prepared, source: Array, width: int, samples: bool) -> _Beam:
     shape = (len(source), width)
     # A beam grows from one hypothesis, or it would fill with copies.
     alive = jnp.broadcast_to((jnp.arange(width) == 0) | samples, shape)
     return _Beam(
-        state=network.start(prepared, width, network.config.max_length),
-        words=jnp.full((*shape, network.config.max_length), PAD, jnp.int32),
+        state=network.start(prepared, width, _limit(network, source)),
+        words=jnp.full((*shape, _limit(network, source)), PAD, jnp.int32),
         last=jnp.full(shape, START, jnp.int32),
         scores=jnp.where(alive, 0, -jnp.inf).astype(jnp.float32),
         lengths=jnp.where(alive, 0, 1).astype(jnp.int32),

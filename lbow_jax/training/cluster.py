@@ -55,6 +55,14 @@ class Cluster:
             tree = multihost_utils.broadcast_one_to_all(tree)
         return jax.device_put(tree, self.mesh and self._whole)
 
+    def leaders(self, text: str) -> str:
+        """The leading process's text."""
+        if self.processes == 1:
+            return text
+        own = np.frombuffer(text.encode(), np.uint8).astype(np.int32)
+        size = int(self._gather(np.int32(len(own)))[0])
+        return self._gather(np.resize(own, size))[0].astype(np.uint8).tobytes().decode()
+
     def anyone(self, flag: bool) -> bool:
         return bool(self._gather(np.int32(flag)).any())
 

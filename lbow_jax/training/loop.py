@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+import json
 import logging
 import math
 import time
@@ -17,9 +18,9 @@ from tqdm import tqdm
 from lbow_jax.config import Config
 from lbow_jax.data.bags import read_function_words
 from lbow_jax.data.batches import Batches
-from lbow_jax.data.datasets import Dataset, load_dataset
-from lbow_jax.data.tokenizer import detokenize
-from lbow_jax.data.vocabulary import PAD, SPECIALS, Vocabulary
+from lbow_jax.data.datasets import load_dataset
+from lbow_jax.data.tokenizer import text_of
+from lbow_jax.data.vocabulary import PAD
 from lbow_jax.evaluation.evaluator import Evaluator
 from lbow_jax.nn.layers import Compute
 from lbow_jax.nn.models import build_network
@@ -28,6 +29,7 @@ from lbow_jax.trained import Model
 from lbow_jax.training import objectives, workdir
 from lbow_jax.training.cluster import Cluster
 from lbow_jax.training.monitor import DivergedError, Monitor
+from lbow_jax.training.origin import build_vocabulary, fit_length, inherit, load_origin
 from lbow_jax.training.outcome import write_outcome
 from lbow_jax.training.settings import RunConfig
 from lbow_jax.training.step import Learner, Loss, TrainState, jitted_init_state
@@ -79,8 +81,13 @@ def train(
     with contextlib.ExitStack() as held:
         with cluster.together():
             if cluster.leads:
+                config = workdir.as_begun(folder, config)
                 held.enter_context(workdir.claim(folder, config))
-            origin = objectives.load_origin(config)
+        settings = config.model.to_dict() | config.train.to_dict()
+        chosen = {name: settings[name] for name in (*config.automatic, "max_length")}
+        config = config.with_settings(json.loads(cluster.leaders(json.dumps(chosen))))
+        with cluster.together():
+            origin, config = load_origin(config)
             if evaluator is None:
                 dataset = load_dataset(config.data, origin.tokenizer if origin else None)
                 evaluator = Evaluator(dataset, progress=progress)
@@ -103,28 +110,29 @@ class _Run:
         optimizer: optax.GradientTransformation | None,
         loss: Loss | None,
     ) -> None:
-        self.config, self.folder, self.cluster, self.evaluator = config, folder, cluster, evaluator
-        dataset, self.origin = evaluator.dataset, origin
-        self.function_words = read_function_words(
+        self.folder, self.cluster, self.evaluator, self.origin = folder, cluster, evaluator, origin
+        dataset = evaluator.dataset
+        words = read_function_words(
             config.train.function_words, dataset.tokenizer, config.data.encoding
         )
-        self.vocabulary = origin.vocabulary if origin else build_vocabulary(dataset, config)
-        listed = repr(sorted(self.function_words)).encode()
+        vocabulary, pieces = build_vocabulary(dataset, config, origin), origin and origin.pieces
+        blank = Model(config, dataset.tokenizer, vocabulary, {}, 0, words, pieces=pieces or None)
+        self.codec = blank.codec
+        self.config, groups = fit_length(dataset, config, self.codec, origin)
+        self.blank, config = dataclasses.replace(blank, config=self.config), self.config
         self.fingerprints = {
             "data": dataset.fingerprint,
-            "vocabulary": self.vocabulary.fingerprint,
-            "function words": hashlib.sha256(listed).hexdigest(),
+            "vocabulary": vocabulary.fingerprint,
+            "function words": hashlib.sha256(repr(sorted(words)).encode()).hexdigest(),
             "initial weights": origin.fingerprint if origin else "",
             "optimiser": "given" if optimizer else "",
             "loss": "given" if loss else "",
         }
         if cluster.leads:
             workdir.record(folder, config, self.fingerprints)
-        self.batches = Batches(
-            dataset.train_tokens, self.vocabulary, self.function_words, config.model, config.train
-        )
+        self.batches = Batches(groups, self.codec, words, config.model, config.train)
         compute = Compute.for_platform(jax.default_backend(), config.run.precision)
-        network = build_network(config.model, len(self.vocabulary), compute)
+        network = build_network(config.model, self.codec.size, compute, self.codec.framing)
         self.learner = Learner(network, config.train, optimizer, loss)
         self.checkpoint = self._first_checkpoint()
 
@@ -140,7 +148,8 @@ class _Run:
         frequencies = self.batches.word_frequencies()
         state = jitted_init_state(self.learner, frequencies)
         if self.origin:
-            state = self.learner.state_from(self.origin.params, jax.random.wrap_key_data(state.key))
+            params = inherit(state.params, self.origin.params)
+            state = jax.jit(self.learner.state_from)(params, jax.random.wrap_key_data(state.key))
         return Checkpoint(_on_host(state))
 
     def fit(self, progress: bool, deadline: float | None) -> None:
@@ -156,7 +165,9 @@ class _Run:
         scalars = self.folder / "tensorboard" if cluster.leads else None
         monitor = Monitor(scalars, first_step, last_step, progress=progress)
         monitor.curves += self.checkpoint.curves
-        advance = objectives.make_step(config, self.learner, cluster, self.evaluator, self.origin)
+        advance = objectives.make_step(
+            config, self.learner, cluster, self.evaluator, self.origin, self.codec
+        )
         with contextlib.closing(monitor):
             for step in range(first_step + 1, last_step + 1):
                 own = self.batches.shard(step - 1, cluster.own_rows)
@@ -188,7 +199,7 @@ class _Run:
         scores, outputs = self.evaluator.development_bleu(self._model(params, step))
         monitor.add_scalars("dev", scores, step)
         sources = (group[0] for group in self.evaluator.dataset.dev[:_SAMPLES])
-        monitor.add_samples(zip(sources, map(detokenize, outputs), strict=False), step)
+        monitor.add_samples(zip(sources, map(text_of, outputs), strict=False), step)
         with tqdm.external_write_mode():
             _log.info(
                 "Step %d: development BLEU-2 %.2f, BLEU-4 %.2f, self-BLEU %.2f",
@@ -201,8 +212,7 @@ class _Run:
         return dataclasses.replace(checkpoint, best=best, history=history)
 
     def _model(self, params: Params, step: int) -> Model:
-        tokenizer, params = self.evaluator.dataset.tokenizer, jax.device_put(params)
-        return Model(self.config, tokenizer, self.vocabulary, params, step, self.function_words)
+        return dataclasses.replace(self.blank, params=jax.device_put(params), step=step)
 
     def _export(self, best: Best) -> Model:
         model = self._model(best.params, best.step)
@@ -219,26 +229,6 @@ class _Run:
 def _on_host(state: TrainState) -> TrainState:
     # A copy, because the next step reuses the state's buffers.
     return jax.tree.map(np.array, state)
-
-
-def build_vocabulary(dataset: Dataset, config: Config) -> Vocabulary:
-    sentences = [tokens for group in dataset.train_tokens for tokens in group]
-    vocabulary = Vocabulary.build(
-        sentences, min_count=config.train.min_count, max_size=config.train.max_vocabulary
-    )
-    if len(vocabulary) == len(SPECIALS):
-        raise InputError(
-            f"no word occurs {config.train.min_count} times: add data or lower --min_count"
-        )
-    most_words = config.model.max_length - 1
-    _log.info(
-        "%s training, %s development and %s test groups; %s words in the vocabulary; "
-        "%.1f%% of training sentences are cut to %d tokens (--max_length)",
-        *(f"{len(part):,}" for part in (dataset.train, dataset.dev, dataset.test, vocabulary)),
-        100 * sum(len(tokens) > most_words for tokens in sentences) / len(sentences),
-        most_words,
-    )
-    return vocabulary
 
 
 def _last_step(config: RunConfig, steps_per_epoch: float) -> int:

@@ -5,7 +5,7 @@ then scores those outputs again, which gives every edge its score, and `semiring
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -43,11 +43,17 @@ class Lattices(NamedTuple):
 
 
 class RiskObjective:
-    """`gain` has the constants of linear BLEU."""
+    """`gain` has the constants of linear BLEU. `read` turns subwords into whole words."""
 
-    def __init__(self, learner: Learner, settings: RiskConfig, gain: sr.LinearBleu) -> None:
+    def __init__(
+        self,
+        learner: Learner,
+        settings: RiskConfig,
+        gain: sr.LinearBleu,
+        read: Callable[[list[int]], Sentence] | None = None,
+    ) -> None:
         self._learner, self._settings, self._gain = learner, settings, gain
-        self._network = learner.network
+        self._network, self._read = learner.network, read
 
     def step(self, state: TrainState, batch: Batch) -> tuple[TrainState, Scalars]:
         """One update. A source's targets are its references."""
@@ -76,12 +82,18 @@ class RiskObjective:
     def lattices(self, batch: Batch, outputs: Outputs) -> Lattices:
         words = outputs.words.reshape(len(batch.source), -1, outputs.words.shape[-1])
         found = np.where(outputs.scores.reshape(words.shape[:2]) > -np.inf, 0.0, -np.inf)
-        shortfalls = _shortfalls(words, found > -np.inf, batch.targets)
+        written = [self._words(own, unknown="output's") for own in words]
+        given = [
+            self._words(np.vstack(own), unknown="reference's")
+            for own in zip(batch.source, batch.targets, strict=True)
+        ]
+        lengths, wanted = (
+            np.array([list(map(len, own)) for own in side]) for side in (written, given)
+        )
+        shortfalls = _shortfalls(lengths, found > -np.inf, wanted[:, 1:])
         graphs, parts = [], []
-        for owner, (source, targets) in enumerate(zip(batch.source, batch.targets, strict=True)):
-            sentences = _names(words[owner], unknown="output's")
+        for owner, (sentences, (copy, *references)) in enumerate(zip(written, given, strict=True)):
             forest, routes = pack(sentences, found[owner], self._settings.history)
-            copy, *references = _names(np.vstack([source[None], targets]), unknown="reference's")
             split = sr.split_ngrams(forest, references=[copy, *references], quiet=True)
             owners = np.full(len(split.origin), owner, np.int32)
             corrections = self._corrections(sentences, references, shortfalls[owner])
@@ -94,6 +106,12 @@ class RiskObjective:
         routes = Routes(graph.pad(take, fill=True), graph.pad(reach, fill=True))
         return Lattices(graph, routes, graph.pad(owners), graph.pad(losses.astype(np.float32)))
 
+    def _words(self, sentences: np.ndarray, unknown: str) -> list[Sentence]:
+        """Ids as words. The unknown symbol gets a name of its own, so that it matches nothing."""
+        rows = ([word for word in row if word != PAD] for row in sentences.tolist())
+        read = self._read or (lambda row: [unknown if i == UNKNOWN else str(i) for i in row])
+        return list(map(read, rows))
+
     def _corrections(
         self, outputs: Sequence[Sentence], references: Sequence[Sentence], shortfalls: np.ndarray
     ) -> np.ndarray:
@@ -102,7 +120,7 @@ class RiskObjective:
         That is the brevity penalty, and clipping, without which the model learns to repeat itself.
         """
         limits, thetas = reference_counts(references), self._gain.thetas.tolist()
-        corrections = np.zeros((self._network.config.max_length + 2, len(outputs)))
+        corrections = np.zeros((max(map(len, outputs)) + 2, len(outputs)))
         for column, words in enumerate(outputs):
             corrections[len(words) + 1, column] = shortfalls[column]
             for n in range(1, rewards.ORDER + 1):
@@ -157,26 +175,17 @@ class RiskObjective:
         return total, scalars | {"total": total}
 
 
-def _shortfalls(words: np.ndarray, found: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def _shortfalls(lengths: np.ndarray, found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """BLEU's brevity penalty in the units of linear BLEU, for each output (sources, outputs).
 
     That is the closest reference's length less the output's, if the batch as a whole is too short.
     Without it, training shortens the outputs until the penalty outweighs what they gain.
     """
-    lengths = (words != PAD).sum(axis=-1)
-    references = np.sort((targets != PAD).sum(axis=-1))[:, None]
+    references = np.sort(wanted)[:, None]
     gaps = np.where(references > 0, references - lengths[..., None], np.inf)
     gaps = np.take_along_axis(gaps, np.abs(gaps).argmin(axis=-1)[..., None], axis=-1)[..., 0]
     gaps = np.where(found & np.isfinite(gaps), gaps, 0)
     return gaps * (gaps.sum() > 0)
-
-
-def _names(sentences: Any, unknown: str) -> list[list[str]]:
-    """Ids as words. The unknown symbol gets a name of its own, so that it matches nothing."""
-    return [
-        [unknown if word == UNKNOWN else str(word) for word in row if word != PAD]
-        for row in sentences.tolist()
-    ]
 
 
 @jax.jit

@@ -25,6 +25,20 @@ class Criterion(enum.StrEnum):
     IBLEU = "ibleu"
 
 
+class Protocol(enum.StrEnum):
+    """How development outputs are scored."""
+
+    PAPER = "paper"
+    CLEAN = "clean"
+
+
+class LongSentences(enum.StrEnum):
+    """What becomes of a training sentence that is over `max_length`."""
+
+    CUT = "cut"
+    SKIP = "skip"
+
+
 class Precision(enum.StrEnum):
     """The type of the matrix products' inputs."""
 
@@ -53,6 +67,10 @@ class TrainConfig(Settings):
         name="consensus",
     )
     agreement_after: int = setting(0, "Steps of even draws before that.", name="consensus_after")
+    edit_share: float = setting(0.25, "With bag_edits: share of targets with edits.", below=1.01)
+    sort_batches: int = setting(0, "Sort this many batches at a time by length; 0 for no sorting.")
+    long_sentences: LongSentences = setting("cut", "What to do with those over max_length.")
+    grow_vocabulary: bool = setting(False, "With init_from: add the new data's words.")
     min_count: int = setting(5, "Training count that puts a word in the vocabulary.", least=1)
     max_vocabulary: int = setting(50_000, "Most words in the vocabulary.", least=1)
     function_words: str = setting("", "File of words kept out of bags. Default: an English list.")
@@ -72,8 +90,9 @@ class TrainConfig(Settings):
     evaluate_every: int = setting(0, "Steps between development scores; 0 for each epoch.")
     select_by: Criterion = setting(
         "bleu2",
-        "Development score, under the paper's protocol, that picks the saved weights.",
+        "Development score that picks the saved weights.",
     )
+    select_protocol: Protocol = setting("paper", "The protocol of that score.")
 
 
 @dataclass(frozen=True)

@@ -114,8 +114,7 @@ class Learner:
     def _summed_losses(self, params: Params, batch: Batch, key: Array, mesh: Mesh | None) -> Losses:
         def of_rows(params: Params, batch: Batch, key: Array, rows: Rows) -> Losses:
             rngs = {"dropout": jax.random.fold_in(key, 3 + rows.first)}  # For Flax's own layers.
-            variables, method = {"params": params}, Seq2Seq.summed_losses
-            return self.network.apply(variables, batch, key, rows, method=method, rngs=rngs)
+            return self.network.bind({"params": params}, rngs=rngs).summed_losses(batch, key, rows)
 
         if mesh is None:
             return of_rows(params, batch, key, Rows(len(batch.source), len(batch.source)))

@@ -22,6 +22,7 @@ _RUN, _CHECKPOINT = "run.json", "checkpoint.safetensors"
 # Files may move. What they hold is compared by fingerprint.
 _LOCATIONS = (
     *("data_dir", "train_file", "dev_file", "test_file", "encoding", "function_words", "init_from"),
+    "backbone",
     *("columns", "where", "group_by"),
 )
 _Points = tuple[dict[str, int | float], ...]
@@ -66,6 +67,21 @@ class Checkpoint:
     best: Best | None = None
     history: tuple[dict[str, float], ...] = ()
     curves: tuple[dict[str, float], ...] = ()
+
+
+def as_begun(folder: Path, config: Config) -> Config:
+    """With the values that the folder's run has for the settings that were left to a rule."""
+    if not (folder / _RUN).exists():
+        return config
+    stored = _stored(folder)[0]
+    settings = stored.model.to_dict() | stored.train.to_dict()
+    chosen = config.automatic | (set() if config.model.max_length else {"max_length"})
+    if (stored.model.model, bool(stored.model.backbone)) != (
+        config.model.model,
+        bool(config.model.backbone),
+    ):
+        chosen = frozenset()  # It is another run, which `claim` refuses.
+    return config.with_settings({name: settings[name] for name in chosen})
 
 
 @contextlib.contextmanager

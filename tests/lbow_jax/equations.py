@@ -84,7 +84,7 @@ def losses_by_the_equations(config, p, batch, normals):
     words, bags, divergences, modes, target_modes = [], [], [], [], []
     embedding = embedding_of(p)
     layers = [p["decoder"][f"layers_{depth}"] for depth in range(config.layers)]
-    for source, targets, wanted, own_bags, normal in zip(*batch, normals, strict=True):
+    for source, targets, wanted, own_bags, normal in zip(*batch[:4], normals, strict=True):
         encoded = bag = top = None
         if config.model != "cheating_bow":
             encoded, first = encode(config, p, source)

@@ -5,11 +5,11 @@ import pytest
 from lbow_jax.config import make_config
 from lbow_jax.nn.layers import Compute
 from lbow_jax.nn.models import build_network
-from lbow_jax.search.constraints import build_automaton, stack_automata
+from lbow_jax.search.constraints import stack_automata
 from lbow_jax.search.loop import Query, search
 from lbow_jax.search.settings import SearchConfig
 from lbow_jax.training.step import Learner, jitted_step
-from tests.lbow_jax.toys import random_batch
+from tests.lbow_jax.toys import automaton, random_batch
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_training_and_search_lower_for_accelerators_at_the_papers_size(settings,
     batch = random_batch(network, sources=config.train.batch_size, targets=1)
     query = Query(batch.source[:32], np.zeros((32, 2), np.uint32))
     if config.model.copy_from_bag:
-        query = query._replace(automata=stack_automata([build_automaton([(7,)], [], 11_000)] * 32))
+        query = query._replace(automata=stack_automata([automaton([(7,)], [], 11_000)] * 32))
     width = 1 if decoder == "greedy" else 5
     compiled = jax.jit(search, static_argnums=(0, 1, 2, 3))
     for function, arguments in (

@@ -7,6 +7,7 @@ import pytest
 
 from lbow_jax.data.bags import read_function_words
 from lbow_jax.data.batches import Batches
+from lbow_jax.data.codec import Codec
 from lbow_jax.data.tokenizer import Tokenizer
 from lbow_jax.data.vocabulary import END, PAD, Vocabulary
 from lbow_jax.nn.settings import ModelConfig
@@ -23,7 +24,7 @@ VOCABULARY = Vocabulary(sorted({w for g in GROUPS for s in g for w in s} - {"rar
 def make(model="lbow_topk", **settings):
     function_words = read_function_words("", Tokenizer())
     config = ModelConfig(model, max_length=5, bag_size=2)
-    return Batches(GROUPS, VOCABULARY, function_words, config, TrainConfig(**settings))
+    return Batches(GROUPS, Codec(VOCABULARY), function_words, config, TrainConfig(**settings))
 
 
 def text(ids):

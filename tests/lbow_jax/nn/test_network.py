@@ -86,7 +86,7 @@ def test_padding_changes_neither_losses_nor_gradients():
     network = NETWORKS["options"]
     params, batch = random_params(network), random_batch(network)
     params["latent"]["planner"]["heads_0"]["word_bias"][PAD] = -50  # It stays out of the bag.
-    padded = Batch(*(np.pad(part, [(0, 3)] * part.ndim, constant_values=PAD) for part in batch))
+    padded = Batch(*(np.pad(part, [(0, 3)] * part.ndim, constant_values=PAD) for part in batch[:4]))
     expected = differentiate(network, params, batch, 1.0)
     params["decoder"]["words"]["embedding"][PAD] = 50
     found = differentiate(network, params, padded, 1.0)
@@ -111,7 +111,9 @@ def test_a_source_is_planned_alike_in_any_batch(model):
     "network",
     [
         NETWORKS["options"],
-        toy_network("lbow_transformer", heads=2, neighbours=1, copy_from_source=True),
+        toy_network(
+            "lbow_transformer", heads=2, neighbours=1, copy_from_source=True, bag_edits=True
+        ),
     ],
     ids=["lstm", "transformer"],
 )
@@ -122,7 +124,7 @@ def test_search_gets_the_distribution_that_training_scores(network):
     @jax.jit
     def both(params):
         bound = network.bind({"params": params})
-        prepared = bound.prepare(batch.source, Hints(jax.random.split(KEY, 4)))
+        prepared = bound.prepare(batch.source, Hints(jax.random.split(KEY, 4), marks=batch.marks))
 
         def step(state, own):
             bound = network.bind({"params": params})
@@ -139,6 +141,27 @@ def test_search_gets_the_distribution_that_training_scores(network):
         words = [*(word for word in batch.targets[source, target] if word != PAD), END]
         expected = sum(stepped[time, source, target, word] for time, word in enumerate(words))
         assert whole[source, target] == pytest.approx(expected, rel=1e-4)
+
+
+def test_marked_and_plain_rows_add_up_to_the_log_probability():
+    network = toy_network(layers=1, neighbours=1, bag_edits=True)
+    params, batch = random_params(network), random_batch(network)
+
+    def log_prob(bound, marks):
+        keys = jax.random.split(jax.random.split(KEY, 3)[0], 4)
+        return bound.log_prob(bound.prepare(batch.source, Hints(keys, marks=marks)), batch.targets)
+
+    score = jax.jit(lambda marks: network.apply({"params": params}, marks, method=log_prob))
+    marked, plain = (
+        np.asarray(score(batch.marks)),
+        np.asarray(score(np.full_like(batch.marks, PAD))),
+    )
+    assert (marked != plain)[1:].tolist() == [[True, False]] * 3
+    losses, gradients = differentiate(network, params, batch, 1.0)
+    lengths = (batch.targets != PAD).sum(axis=-1)
+    expected = -marked[lengths > 0].sum() / (lengths + 1)[lengths > 0].sum()
+    assert float(losses["words"]) == pytest.approx(expected, rel=1e-4)
+    chex.assert_tree_all_finite(gradients)
 
 
 def test_bfloat16_is_close_and_keeps_float32_gradients():

@@ -14,7 +14,8 @@ from lbow_jax.data import demo
 from lbow_jax.data.tokenizer import Tokenizer
 from lbow_jax.data.vocabulary import Vocabulary
 from lbow_jax.nn.models import build_network
-from lbow_jax.paraphrasing.controls import BagEdit, Constraints
+from lbow_jax.paraphrasing.bag_edits import BagEdit
+from lbow_jax.paraphrasing.controls import Constraints
 from lbow_jax.trained import Model
 from tests.lbow_jax.toys import random_params
 from tests.notebooks import execute
@@ -53,7 +54,7 @@ def paraphraser(demo_run):
     ],
 )
 def test_edits(model, bag, expected):
-    edited, absent = BagEdit(bag, model).apply(PLANNED)
+    edited, *_, absent = BagEdit(bag, model).apply(PLANNED)
     assert (dict(edited), absent) == (expected, [])
 
 
@@ -95,7 +96,7 @@ def test_any_text_is_a_control_or_is_refused(model):
     for _ in range(1000):
         bag, require, forbid = ("".join(rng.choices(pieces, k=rng.randrange(5))) for _ in "abc")
         with contextlib.suppress(InputError):
-            edited, _ = BagEdit(bag, model).apply(PLANNED)
+            edited, *_ = BagEdit(bag, model).apply(PLANNED)
             assert all(word in model.vocabulary.words[4:] for word, _ in edited)
         with contextlib.suppress(InputError):
             constraints = Constraints(require, forbid, model)
@@ -121,10 +122,21 @@ def test_the_upper_bound_follows_its_bag_and_not_the_sentence():
 def test_the_planned_bag_changes_nothing_and_another_changes_the_output(paraphraser, caplog):
     [plain] = paraphraser.paraphrase([SENTENCE])
     assert paraphraser.paraphrase([SENTENCE], bag=dict(paraphraser.plan(SENTENCE).bag)) == [plain]
-    assert paraphraser.paraphrase([SENTENCE], bag="-cup") == [plain]
+    assert paraphraser.paraphrase([SENTENCE], bag="cup=mug") == [plain]
     assert "1 input(s) had no 'cup' in their bag" in caplog.text
     other = paraphraser.plan("A woman holds a cup in the park.").bag
     assert paraphraser.paraphrase([SENTENCE], bag={w: 3 * votes for w, votes in other}) != [plain]
+
+
+def test_added_words_appear_and_removed_ones_go(paraphraser):
+    sentences = [group[0] for group in demo.generate(32, seed=9)]
+    plain = [re.findall("[a-z]{4,}", text)[-1] for [text] in paraphraser.paraphrase(sentences)]
+    controls = [Controls(bag=f"+forest -{word}") for word in plain]
+    edited = [" ".join(own.paraphrases) for own in paraphraser.stream(sentences, controls=controls)]
+    assert sum("forest" in text for text in edited) > 25
+    assert (
+        sum(bool(text) and word not in text for word, text in zip(plain, edited, strict=True)) > 25
+    )
 
 
 def test_further_paraphrases_come_from_drawn_bags(paraphraser):

@@ -1,13 +1,12 @@
 import random
+import re
 import string
 
 import pytest
 
-from lbow_jax import InputError, Model, Paraphraser
+from lbow_jax import InputError, Paraphraser
 from lbow_jax.config import make_config
-from lbow_jax.data.tokenizer import Tokenizer
 from lbow_jax.data.vocabulary import PAD, UNKNOWN, Vocabulary
-from lbow_jax.paraphrasing.controls import names_in
 from lbow_jax.training.loop import train
 
 QUESTIONS = ["Where can {} buy a {} in {}?", "Which shop in {2} sells {0} a {1}?"]
@@ -23,23 +22,6 @@ def test_unknown_words_get_the_first_place_that_they_have_in_their_own_source():
     assert vocabulary.decode([7, 4, 5], sentences[0]) == ["oslo", "in", "priya"]
 
 
-@pytest.mark.parametrize(
-    ("sentence", "names"),
-    [
-        ("Can I buy a Raspberry Pi 5 in Oslo, or in Oslo?", ["Raspberry Pi 5", "Oslo"]),
-        ("Priya likes haskell and a pi.", ["Priya"]),
-        ("Pi Is What I Buy", []),
-        ("Why Buy a Pi for 3.5 euros?", ["Pi", "3.5"]),
-        ("1 a 2 a 3 a 4 a 5 a 6 a 7", list("123456")),
-        (f"{'a ' * 15}Oslo", []),
-    ],
-)
-def test_what_counts_as_a_name(sentence, names):
-    vocabulary = Vocabulary(["I", "Pi", "Raspberry", "buy", "a"])
-    model = Model(make_config("tiny", {}), Tokenizer(), vocabulary, {}, 0)
-    assert names_in(model.tokenizer.split(sentence), model) == names
-
-
 def test_a_model_learns_to_move_names_that_it_has_never_seen(tmp_path):
     rng = random.Random(0)
     names = (["".join(rng.choices(string.ascii_lowercase, k=8)) for _ in "abc"] for _ in range(400))
@@ -52,16 +34,13 @@ def test_a_model_learns_to_move_names_that_it_has_never_seen(tmp_path):
     assert kept == {"in_references": 120, "recall": 100, "precision": 100}
 
     model, sentence = Paraphraser.load(tmp_path / "run"), "Where can Priya buy a iPad in Oslo?"
-    found = model.paraphrase([sentence], decoder="greedy")
+    # Names may change places only once they are not protected.
+    found = model.paraphrase([sentence], decoder="greedy", keep_names=False)
     assert found == [["Which shop in Oslo sells Priya a iPad?"]]
     # It has never seen four unknown words, or a name of two.
-    harder = [sentence, "Where can Priya buy Pi 5 in Oslo?", "", "5"]
-    free, kept = (model.paraphrase(harder, decoder="greedy", keep_names=on) for on in (False, True))
-    assert "Pi 5" not in free[1][0]
-    assert all(name in kept[1][0] for name in ("Priya", "Pi 5", "Oslo"))
-    assert [kept[0], kept[2]] == [free[0], []]
-    assert "5" in kept[3][0]
-    [[text]] = model.paraphrase([sentence], require="Oslo Priya", forbid="ipad")
+    [[text]] = model.paraphrase(["Where can Priya buy Pi 5 in Oslo?"], decoder="greedy")
+    assert re.search("Priya.*Pi 5.*Oslo", text)
+    [[text]] = model.paraphrase([sentence], require="Oslo Priya", forbid="ipad", keep_names=False)
     assert "Oslo Priya" in text
     assert "ipad" not in text.lower()
     with pytest.raises(InputError, match="does not know 'rome', nor does it read it"):

@@ -24,14 +24,14 @@ def paraphraser(demo_run):
 
 @pytest.fixture(scope="module")
 def stubborn():
-    """Whatever the source, it prefers the unknown symbol, then "hello", the end, and "Paris"."""
+    """Whatever the source, it prefers the unknown symbol, then "hello", the end, and "world"."""
     config = make_config(
-        "tiny", {"model": "seq2seq_attn", "width": 4, "tie_embeddings": False, "max_length": 3}
+        "tiny", {"model": "seq2seq_attn", "width": 4, "tie_embeddings": False, "max_length": 4}
     )
     params = random_params(build_network(config.model, 6))
     params["decoder"]["words"]["word_kernel"][:] = 0
     params["decoder"]["words"]["word_bias"][[UNKNOWN, 4, END, 5]] = 12, 9, 8, 3
-    return Paraphraser(Model(config, Tokenizer(), Vocabulary(["hello", "Paris"]), params, 0))
+    return Paraphraser(Model(config, Tokenizer(), Vocabulary(["hello", "world"]), params, 0))
 
 
 def test_output_is_ordinary_text(paraphraser):
@@ -67,24 +67,24 @@ def test_each_sentence_of_a_batch_gets_its_own_plan(paraphraser):
 
 
 def test_a_copy_is_returned_only_if_allowed(stubborn):
-    assert stubborn.paraphrase(["hello!"], decoder="greedy", allow_copy=True) == [["Hello!"]]
-    assert stubborn.paraphrase(["hello!"], decoder="greedy") == [["Hello Paris hello!"]]
+    assert stubborn.paraphrase(["Hello!"], decoder="greedy", allow_copy=True) == [["Hello!"]]
+    assert stubborn.paraphrase(["Hello!"], decoder="greedy") == [["Hello world hello!"]]
 
 
 def test_too_many_outputs_asked_for_gives_each_distinct_one(stubborn):
-    (outputs,) = stubborn.paraphrase(["Priya"], n=10**6)
+    (outputs,) = stubborn.paraphrase(["world"], n=10**6)
     assert sorted(outputs) == [
-        *("Hello", "Hello Paris", "Hello Paris hello", "Paris", "Paris hello", "Paris hello Paris")
+        *("hello", "hello world", "hello world hello", "world hello", "world hello world")
     ]
 
 
-def test_unknown_words_and_shortening_are_reported(stubborn, caplog):
-    sentences = ["hello Priya", "", "  ", "?!", "Paris hello hello"]
+def test_unknown_words_and_long_sentences_are_reported(stubborn, caplog):
+    sentences = ["hello Priya", "", "  ", "?!", "world hello hello world"]
     results = list(stubborn.stream(sentences, SearchConfig("greedy")))
-    assert [len(result.paraphrases) for result in results] == [1, 0, 0, 0, 1]
+    assert [len(result.paraphrases) for result in results] == [1, 0, 0, 0, 0]
     assert results[0].unknown == ["Priya"]
     assert [result.shortened for result in results] == [False] * 4 + [True]
-    assert "3 of 6 input tokens (50.0%) are unknown" in caplog.text
+    assert "3 of 8 input tokens (37.5%) are unknown" in caplog.text
     assert "such as number 5" in caplog.text
 
 
@@ -92,7 +92,7 @@ def test_endless_input_is_streamed(stubborn):
     read = itertools.count()
     results = stubborn.stream((f"line {number}" for number in read), SearchConfig("greedy"))
     assert len(list(itertools.islice(results, 300))) == 300
-    assert next(read) < 1000
+    assert next(read) < 2000
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from lbow_jax import InputError
-from lbow_jax.search.constraints import UNREACHABLE, build_automaton
+from lbow_jax.search.constraints import UNREACHABLE
+from tests.lbow_jax.toys import automaton
 
 LETTERS = {"a": 4, "b": 5, "c": 6, "x": 7}
 SENTENCES = ["".join(s) for n in range(7) for s in itertools.product(LETTERS, repeat=n)]
@@ -18,23 +19,23 @@ def test_it_accepts_by_substring_and_knows_the_shortest_sentence(seed):
         for longest in (3, 4)
     )
     phrases = ([tuple(map(LETTERS.get, text)) for text in own] for own in (required, forbidden))
-    automaton = build_automaton(*phrases, 8)
+    built = automaton(*phrases, 8)
     states, lengths = {"": 0}, []
     for text in SENTENCES:
         if text:
-            word = automaton.classes[LETTERS[text[-1]]]
-            states[text] = automaton.transitions[states[text[:-1]], word]
+            word = built.classes[LETTERS[text[-1]]]
+            states[text] = built.transitions[states[text[:-1]], word]
         qualifies = all(p in text for p in required) and not any(p in text for p in forbidden)
-        assert (automaton.distances[states[text]] == 0) == qualifies
+        assert (built.distances[states[text]] == 0) == qualifies
         lengths += [len(text)] * qualifies
-    assert automaton.distances[0] == min(lengths, default=UNREACHABLE)
+    assert built.distances[0] == min(lengths, default=UNREACHABLE)
 
 
 def test_a_long_list_of_forbidden_words_needs_no_more_states():
-    automaton = build_automaton([], [(word,) for word in range(4, 5000)], 6000)
-    assert automaton.transitions.shape == (2, 2)
+    built = automaton([], [(word,) for word in range(4, 5000)], 6000)
+    assert built.transitions.shape == (2, 2)
 
 
 def test_too_many_separate_words_are_refused():
     with pytest.raises(InputError, match="too many to track"):
-        build_automaton([(word,) for word in range(4, 44)], [], 50)
+        automaton([(word,) for word in range(4, 44)], [], 50)

@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 
 from lbow_jax.data.vocabulary import END, PAD, UNKNOWN
-from lbow_jax.paraphrasing.controls import contains
 from lbow_jax.search.candidates import drawn
-from lbow_jax.search.constraints import build_automaton, stack_automata
+from lbow_jax.search.constraints import contains, stack_automata
 from lbow_jax.search.loop import Query, search
 from lbow_jax.search.settings import SearchConfig
-from tests.lbow_jax.toys import random_params, toy_network
+from tests.lbow_jax.toys import automaton, random_params, toy_network
 
 NETWORKS = {
     "lstm": toy_network("lbow_gumbel", words=6, max_length=3, layers=1),
@@ -57,7 +56,7 @@ def log_probability(table, output):
 
 
 def run(config, width, readable=False, constraints=None, name="lstm"):
-    automata = constraints and stack_automata([build_automaton(*own, 6) for own in constraints])
+    automata = constraints and stack_automata([automaton(*own, 6) for own in constraints])
     query = Query(SOURCE, KEYS, automata=automata)
     words, scores, *_ = search(NETWORKS[name], config, width, readable, PARAMS[name], query)
     chex.assert_shape(words, (2, width, 3))

@@ -25,7 +25,7 @@ CONFIG = make_config(
     {"model": "lbow_gumbel", "objective": "risk", "init_from": "unused", "likelihood_weight": 0}
     | {"width": 8, "neighbour_width": 4, "neighbours": 1, "bag_size": 3, "max_length": 5}
     | {"bags": 2, "outputs_per_bag": 6, "lattice_temperature": 1.0, "sharpness": 0.5}
-    | {"history": 1, "novelty": 0.3, "word_reward": 0.2},
+    | {"bag_edits": False, "history": 1, "novelty": 0.3, "word_reward": 0.2},
 )
 NETWORK = build_network(CONFIG.model, 9)
 LEARNER = Learner(NETWORK, CONFIG.train)

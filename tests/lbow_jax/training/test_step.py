@@ -6,6 +6,7 @@ import pytest
 from lbow_jax.config import make_config
 from lbow_jax.data import demo
 from lbow_jax.data.batches import Batches
+from lbow_jax.data.codec import Codec
 from lbow_jax.data.tokenizer import Tokenizer
 from lbow_jax.data.vocabulary import Vocabulary
 from lbow_jax.nn.models import build_network
@@ -46,7 +47,8 @@ def test_updates_and_their_average_match_pytorch():
         "max_length": 6,
     }
     config = make_config(
-        "small", {**sizes, "dropout": 0.0, "warmup_steps": 3, "learning_rate": 0.02}
+        "small",
+        {**sizes, "bag_edits": False, "dropout": 0.0, "warmup_steps": 3, "learning_rate": 0.02},
     )
     network = build_network(config.model, 23)
     params = random_params(network)
@@ -72,7 +74,7 @@ def test_each_baseline_learns_to_use_its_input(model):
     config = make_config("tiny", {"model": model, **sizes})
     groups = [list(map(Tokenizer().tokenize, group)) for group in demo.generate(1500)]
     vocabulary = Vocabulary.build((s for group in groups for s in group), min_count=1)
-    batches = Batches(groups, vocabulary, {"a", "the"}, config.model, config.train)
+    batches = Batches(groups, Codec(vocabulary), {"a", "the"}, config.model, config.train)
     learner = Learner(build_network(config.model, len(vocabulary)), config.train)
     state = jitted_init_state(learner, batches.word_frequencies())
     for step in range(250):

@@ -1,0 +1,206 @@
+"""Finds paraphrases of single sentences that pass the checks, steering the search where needed."""
+
+import dataclasses
+import functools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from lbow_jax.data.codec import Tokens
+from lbow_jax.data.tokenizer import ends_sentence, is_word
+from lbow_jax.data.vocabulary import SPECIALS
+from lbow_jax.paraphrasing.checks import Cause, first_fault, negations
+from lbow_jax.paraphrasing.controls import Constraints
+from lbow_jax.paraphrasing.masking import Masked
+from lbow_jax.paraphrasing.shapes import NUMERAL
+from lbow_jax.paraphrasing.spacing import write
+from lbow_jax.paraphrasing.spans import Verbatim
+from lbow_jax.search import decoders
+from lbow_jax.search.constraints import contains
+from lbow_jax.search.generate import Generated, Request, Scored
+from lbow_jax.search.settings import SearchConfig, Strategy
+from lbow_jax.trained import Model
+from semiring.files import InputError
+
+_WIDEST_SEARCH = 256
+_MOST_DRAWS = 32
+# Required words split the beam into one part for each number of words still to place.
+_NARROWEST_CONSTRAINED = 10
+
+
+class Candidate(NamedTuple):
+    """A sentence's paraphrase, with what the model was asked and what it wrote."""
+
+    text: str
+    request: Request
+    output: Tokens
+    bag: Scored | None
+
+
+@dataclass
+class Job:
+    """A sentence, and its paraphrases so far by their wording.
+
+    Attributes:
+        masked: The sentence.
+        constraints: What the user requires and forbids of it.
+        requests: The first search under each latent.
+        asked: Phrases that the user wants, and that are therefore no inventions.
+        cause: Why the best output was refused.
+    """
+
+    masked: Masked
+    constraints: Constraints
+    requests: list[Request]
+    asked: Sequence[Tokens] = ()
+    found: dict[str, Candidate] = field(default_factory=dict)
+    cause: Cause | None = None
+
+
+def draws_for(model: Model, search: SearchConfig, n: int) -> int:
+    """How many latents are searched for `n` paraphrases. A lattice sums over them by itself."""
+    varies = model.network.traits.varies and not search.decoder.uses_lattice
+    return min(n, _MOST_DRAWS) if varies else 1
+
+
+def rewrite(
+    model: Model, jobs: Sequence[Job], search: SearchConfig, n: int, allow_copy: bool
+) -> None:
+    """Gives each job up to `n` paraphrases: from a free search, and then from a steered one."""
+    most, samples = min(n, _WIDEST_SEARCH), search.decoder is Strategy.SAMPLE
+    spare = min(2 * max(search.width, most) + 4, _WIDEST_SEARCH)
+    beam = dataclasses.replace(search, decoder=Strategy.BEAM)
+
+    def run(pairs: list[tuple[Job, Request]], config: SearchConfig, width: int, each: int) -> None:
+        requests = [request for _, request in pairs]
+        results = decoders.decode(model, requests, config, width=width, readable=True)
+        for (job, request), generated in zip(pairs, results, strict=True):
+            quota = each if len(job.requests) > 1 else n
+            _collect(model, job, request, generated, min(n, len(job.found) + quota), allow_copy)
+
+    def lacking() -> list[Job]:
+        return [job for job in jobs if len(job.found) < n]
+
+    # Only a beam finds required words a good place, so it stands in unless samples are wanted.
+    placing = [bool(job.constraints.required) and not samples for job in jobs]
+    pairs = [
+        (job, request, own)
+        for job, own in zip(jobs, placing, strict=True)
+        for request in job.requests
+    ]
+    width = min(2 * most + 4, _WIDEST_SEARCH) if search.decoder.uses_lattice else search.width
+    run([pair[:2] for pair in pairs if not pair[2]], search, width, 1)
+    run(
+        [pair[:2] for pair in pairs if pair[2]],
+        beam,
+        max(search.beam_size, _NARROWEST_CONSTRAINED),
+        1,
+    )
+    if samples:
+        run([(job, job.requests[0]) for job in lacking()], search, spare, n)
+    steered = [(job, request) for job in lacking() if (request := _steered(model, job))]
+    # A reward would only pull the protected words forward.
+    unrewarded = dataclasses.replace(beam, rare_word_reward=0.0)
+    run(steered, unrewarded, max(spare, _NARROWEST_CONSTRAINED), n)
+
+
+def _steered(model: Model, job: Job) -> Request | None:
+    """Asks for the spans, the negations and the closing mark in order, and for no others."""
+    source, ordered = job.masked.source, list(job.masked.ordered)
+    mark = source[-1]
+    is_closed = ends_sentence(mark) and model.codec.knows(mark) and source.count(mark) == 1
+    if is_closed and job.constraints.allow([mark]) and not any(mark in own for own in ordered):
+        ordered.append(model.tokenizer.split(mark))
+    allowed = [i for own in (source, *job.asked) for i in model.codec.encode(own, source)]
+    try:
+        automaton = job.constraints.automaton_for(
+            source, ordered, np.setdiff1d(_risky(model), allowed)
+        )
+    except InputError:
+        job.cause = Cause.CONSTRAINTS if job.constraints else job.cause
+        return None
+    return job.requests[0]._replace(automaton=automaton)
+
+
+@functools.lru_cache(maxsize=2)
+def _risky(model: Model) -> np.ndarray:
+    """The ids of numbers, negations and names, and those that write nothing."""
+
+    def is_risky(text: str) -> bool:
+        whole = text.strip() if not model.pieces or text.startswith(" ") else ""
+        is_name = not model.pieces and _is_name(model, whole)
+        return not text or is_name or bool(NUMERAL.search(text) or negations(whole))
+
+    spellings = enumerate(model.codec.spellings)
+    return np.array([i for i, text in spellings if i >= len(SPECIALS) and is_risky(text)], int)
+
+
+def _is_name(model: Model, token: str) -> bool:
+    return token != token.lower() and token.lower() not in model.function_words
+
+
+def _collect(
+    model: Model, job: Job, request: Request, generated: Generated, most: int, allow_copy: bool
+) -> None:
+    unwanted = {"", *([] if allow_copy else [_wording(job.masked.source)])}
+    # One that ran out of room is cut short, unless required words have filled the room.
+    cut = () if job.constraints.required else generated.unfinished
+    for output in generated.outputs:
+        if len(job.found) >= most:
+            return
+        wording = _wording(output)
+        if wording in job.found:
+            continue
+        cause: Cause | None = Cause.TOO_LONG if output in cut else Cause.ONLY_COPIES
+        if wording not in unwanted and output not in cut:
+            spelt = model.codec.spell(output, job.masked.source, generated.peers)
+            text, cause = _written(model, job, job.masked.restore(spelt))
+        if cause is None:
+            job.found[wording] = Candidate(text, request, output, generated.bag)
+        job.cause = job.cause or cause
+
+
+def _written(model: Model, job: Job, tokens: list[str]) -> tuple[str, Cause | None]:
+    """An output as text, and the first check that it fails."""
+    masked, tokenize = job.masked, model.tokenizer.tokenize
+    text = write(tokens, masked.text)
+    if not job.constraints.hold_for(tokenize(text)):  # The source's closing mark may be forbidden.
+        text = write(tokens, masked.text.rstrip(".?! "))
+    if not job.constraints.hold_for(tokenize(text)):
+        return text, Cause.CONSTRAINTS
+    own = _without_asked(tokens, job)
+    judged = text if own == tokens else write(own, masked.text)
+    return text, first_fault(masked.text, judged, masked.spans) or _addition(model, masked, own)
+
+
+def _without_asked(tokens: list[str], job: Job) -> list[str]:
+    """The tokens with a neutral word in place of each new phrase that the user wants."""
+    source, tokens = [token.lower() for token in job.masked.source], list(tokens)
+    for phrase in job.asked:
+        words = ["" if isinstance(token, Verbatim) else token.lower() for token in tokens]
+        places = [i for i in range(len(words)) if words[i : i + len(phrase)] == list(phrase)]
+        if places and not contains(source, phrase):
+            tokens[places[0] : places[0] + len(phrase)] = ["x" * (2 + places[0])]
+    return tokens
+
+
+def _addition(model: Model, masked: Masked, tokens: Sequence[str]) -> Cause | None:
+    """Whether the output has a name or a sentence that the source lacks."""
+    known: Collection[str] = {token.lower() for token in masked.source}
+    free = ["" if isinstance(token, Verbatim) else token for token in tokens]
+    # A model that keeps case opens with a capital, which says nothing.
+    inner = free[1:] if model.pieces else free
+    if any(_is_name(model, token) and token.lower() not in known for token in inner):
+        return Cause.NAME
+    return Cause.SENTENCE if _breaks(tokens) > _breaks(masked.source) else None
+
+
+def _breaks(tokens: Sequence[str]) -> int:
+    last = max((i for i, token in enumerate(tokens) if is_word(token)), default=0)
+    return sum(map(ends_sentence, tokens[:last]))
+
+
+def _wording(tokens: Tokens) -> str:
+    return " ".join(filter(is_word, tokens)).lower()

@@ -7,6 +7,8 @@ from pathlib import Path
 import jax
 import pytest
 
+# Otherwise the first of several workers would take most of a GPU's memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Compiling is most of the suite's time, so it skips LLVM's optimiser and takes XLA's quicker code
 # generator. XLA's own passes run. XLA aborts on a flag that it does not know.

@@ -1,5 +1,6 @@
 """What the parts are built from: matrix products, affine maps, dropout and attention."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,27 +18,46 @@ class Compute:
     Attributes:
         dtype: Type of the inputs of matrix products. Weights, states and sums stay in float32.
         chunk_elements: About how many logits a vocabulary-wide layer holds at once.
+        accelerated: Whether to spend more arithmetic to avoid scatters and waits for the host.
     """
 
     dtype: str = "float32"
     chunk_elements: int = 2**19
+    accelerated: bool = False
 
     @classmethod
     def for_platform(cls, platform: str, precision: str = "auto") -> "Compute":
         """A CPU wants chunks that fit its cache; an accelerator wants few and large ones."""
         if platform == "cpu":
             return cls("float32" if precision == "auto" else str(precision))
-        return cls("bfloat16" if precision == "auto" else str(precision), chunk_elements=2**27)
+        return cls("bfloat16" if precision == "auto" else str(precision), 2**27, accelerated=True)
 
     def einsum(self, equation: str, left: Array, right: Array) -> Array:
+        """The result is float32. Products in float32 are not left to become TF32."""
         left, right = left.astype(self.dtype), right.astype(self.dtype)
-        return jnp.einsum(equation, left, right, preferred_element_type=jnp.float32)
+        if self.dtype == "float32":
+            return jnp.einsum(equation, left, right, precision="highest")
+        return _narrow_einsum(equation, left, right)
 
     def matmul(self, x: Array, kernel: Array) -> Array:
         """On the last axis, as one product of matrices."""
         return self.einsum("ni,io->no", x.reshape(-1, len(kernel)), kernel).reshape(
             *x.shape[:-1], -1
         )
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _narrow_einsum(equation: str, left: Array, right: Array) -> Array:
+    return jnp.einsum(equation, left, right, preferred_element_type=jnp.float32)
+
+
+def _narrow_backward(equation: str, operands: tuple[Array, Array], cotangent: Array) -> Any:
+    # Left as it is, a float32 cotangent would widen both products of the backward pass.
+    backward = jax.vjp(functools.partial(jnp.einsum, equation), *operands)[1]
+    return backward(cotangent.astype(operands[0].dtype))
+
+
+_narrow_einsum.defvjp(lambda eq, *both: (_narrow_einsum(eq, *both), both), _narrow_backward)
 
 
 class Affine(nn.Module):

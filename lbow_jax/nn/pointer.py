@@ -77,7 +77,9 @@ class Mixture(NamedTuple):
 
         def of_source(generated: Array, mixture: Mixture) -> Array:
             scores = generated + mixture.log_share[:, None]
-            copied = mixture.copied @ (mixture.words[:, None] == mixture.words[None])
+            copied = jnp.matmul(
+                mixture.copied, mixture.words[:, None] == mixture.words[None], precision="highest"
+            )
             mixed = jnp.logaddexp(scores[:, mixture.words], jnp.log(copied))
             return scores.at[:, mixture.words].set(mixed)
 

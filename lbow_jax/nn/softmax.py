@@ -81,7 +81,7 @@ def _normaliser_gradients(
         return normalisers, (
             for_x.at[rows].set((expected * scale[None]).T, mode="drop"),
             for_kernel + compute.einsum("vn,nd->vd", weights, inputs * scale[:, None]),
-            for_bias + weights @ scale,
+            for_bias + compute.einsum("vn,n->v", weights, scale),
         )
 
     start = jnp.zeros(len(x)), jax.tree.map(jnp.zeros_like, (x, kernel, bias))
@@ -143,7 +143,10 @@ def _normalise_and_pool(
         peak = scores.max(axis=1, keepdims=True)
         weights = jnp.exp(scores - peak)
         totals = weights.sum(axis=1, keepdims=True)
-        if pools:
+        if pools and compute.accelerated:  # A scatter is slow there, and adds in no set order.
+            owned = jnp.arange(batch)[:, None] == (rows // length)[None]
+            pooled += compute.einsum("bn,nv->bv", owned, weights * (1 / totals))
+        elif pools:
             pooled = pooled.at[rows // length].add(weights * (1 / totals), mode="drop")
         return normalisers.at[rows].set((peak + jnp.log(totals))[:, 0], mode="drop"), pooled
 

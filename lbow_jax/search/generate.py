@@ -197,7 +197,7 @@ def _for_each(
 
 
 def _batch_size(model: Model) -> int:
-    if jax.default_backend() != "cpu":
+    if model.network.compute.accelerated:
         return 8 * BATCH_SIZE
     is_large = sum(leaf.size for leaf in jax.tree.leaves(model.params)) > _LARGE_MODEL
     return BATCH_SIZE // 2 if is_large else BATCH_SIZE

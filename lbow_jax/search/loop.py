@@ -164,7 +164,10 @@ def jitted_search(
         return (carry[0] < limit) & ~carry[1].finished.all()
 
     start = _start(network.bind(variables), prepared, query.source, width, samples)
-    _, beam = jax.lax.while_loop(unfinished, advance, (jnp.int32(0), start))
+    if network.compute.accelerated:  # Asking whether all have finished would wait for the host.
+        _, beam = jax.lax.fori_loop(0, limit, lambda _, own: advance(own), (jnp.int32(0), start))
+    else:
+        _, beam = jax.lax.while_loop(unfinished, advance, (jnp.int32(0), start))
     return Hypotheses(beam.words, beam.scores, prepared.inferred.bag, prepared.inferred.modes)
 
 
@@ -204,6 +207,7 @@ def _for_unfinished(expand: Any, finished: Array, network: Seq2Seq) -> Candidate
         return jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), found, expand(rows))
 
     at_once = network.compute.chunk_elements / network.vocabulary_size
+    at_once = finished.size if network.compute.accelerated else at_once
     found = softmax.over_real_rows(fill, padding, ~finished.ravel(), at_once)
     return jax.tree.map(lambda x: x.reshape(*finished.shape, count), found)
 

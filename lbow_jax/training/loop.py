@@ -7,6 +7,7 @@ import json
 import logging
 import math
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -168,7 +169,8 @@ class _Run:
         advance = objectives.make_step(
             config, self.learner, cluster, self.evaluator, self.origin, self.codec
         )
-        with contextlib.closing(monitor):
+        with contextlib.closing(monitor), ThreadPoolExecutor(1) as writer:
+            writing: Future | None = None
             for step in range(first_step + 1, last_step + 1):
                 own = self.batches.shard(step - 1, cluster.own_rows)
                 state, losses = advance(state, own)
@@ -180,19 +182,26 @@ class _Run:
                     monitor.catch_up()
                     with cluster.together():
                         if cluster.leads:
-                            self._save(_on_host(state), monitor, evaluates)
+                            self._record(_on_host(state), monitor, evaluates)
+                            # It is written while training goes on, but only one at a time.
+                            writing, earlier = writer.submit(self._save, self.checkpoint), writing
+                            for pending in (earlier, (late or step == last_step) and writing):
+                                if pending:
+                                    pending.result()
                 if late:
                     raise OutOfTimeError(f"{self.folder} is at step {step:,} of {last_step:,}")
 
-    def _save(self, state: TrainState, monitor: Monitor, evaluates: bool) -> None:
+    def _record(self, state: TrainState, monitor: Monitor, evaluates: bool) -> None:
         step = int(state.step)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
             raise DivergedError("weights", step)
         checkpoint = dataclasses.replace(self.checkpoint, state=state, curves=(*monitor.curves,))
         self.checkpoint = self._evaluate(checkpoint, step, monitor) if evaluates else checkpoint
-        workdir.save_checkpoint(self.folder, self.checkpoint)
-        if self.checkpoint.best and self.checkpoint.best.step == step:
-            self._export(self.checkpoint.best)
+
+    def _save(self, checkpoint: Checkpoint) -> None:
+        workdir.save_checkpoint(self.folder, checkpoint)
+        if checkpoint.best and checkpoint.best.step == checkpoint.state.step:
+            self._export(checkpoint.best)
 
     def _evaluate(self, checkpoint: Checkpoint, step: int, monitor: Monitor) -> Checkpoint:
         params = checkpoint.state.scored_params

@@ -105,7 +105,7 @@ class Codec:
     def stand_ins(self, avoid: Collection[str]) -> Iterator[str]:
         """Words that can hold the place of what the model cannot write, likeliest first."""
         if self.copies:
-            words: Iterator[str] = (f"stand{number}in" for number in itertools.count())
+            words: Iterator[str] = ("standin" + "x" * n for n in itertools.count())
         else:
             words = iter(self._names_first)
         return (word for word in words if word.lower() not in avoid)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from lbow_jax import Cause, Controls, InputError, Paraphraser, Selection
@@ -71,7 +71,11 @@ def test_generated_lines_keep_spans_negations_and_sentences_and_never_stutter(
     answered = []
 
     @settings(
-        max_examples=6, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
+        max_examples=6,
+        deadline=None,
+        derandomize=True,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
     )
     @given(st.lists(lines(), min_size=8, max_size=8, unique=True))
     def check(sources):

@@ -108,7 +108,9 @@ def test_any_text_is_a_control_or_is_refused(model):
 def test_many_single_words_may_be_forbidden_but_not_as_many_phrases(model):
     words = [f"w{number}" for number in range(4000)]
     model = dataclasses.replace(model, vocabulary=Vocabulary(words))
-    assert not Constraints((), words, model).hold_for(["w3999"])
+    constraints = Constraints((), words, model)
+    assert not constraints.hold_for(["w3999"])
+    assert constraints.automaton_for([]).transitions.shape == (2, 2)
     with pytest.raises(InputError, match="3999 forbidden phrases are too many"):
         Constraints((), list(map(" ".join, itertools.pairwise(words))), model)
 

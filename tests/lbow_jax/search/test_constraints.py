@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -31,9 +32,15 @@ def test_it_accepts_by_substring_and_knows_the_shortest_sentence(seed):
     assert built.distances[0] == min(lengths, default=UNREACHABLE)
 
 
-def test_a_long_list_of_forbidden_words_needs_no_more_states():
-    built = automaton([], [(word,) for word in range(4, 5000)], 6000)
-    assert built.transitions.shape == (2, 2)
+@pytest.mark.parametrize("ordered", ["a b", "b a b", "ab c", "ab ca"])
+def test_ordered_phrases_occur_just_as_listed(ordered):
+    phrases = ordered.split()
+    built = automaton([], [], 8, [tuple(map(LETTERS.get, text)) for text in phrases])
+    states = {"": 0}
+    for text in SENTENCES[1:]:
+        states[text] = built.transitions[states[text[:-1]], built.classes[LETTERS[text[-1]]]]
+        found = re.findall(f"(?=({'|'.join(phrases)}))", text)
+        assert (built.distances[states[text]] == 0) == (found == phrases)
 
 
 def test_too_many_separate_words_are_refused():

@@ -26,6 +26,7 @@ class Cause(enum.StrEnum):
     NUMBER = "with an invented number"
     NAME = "with an invented name"
     SENTENCE = "with an added sentence"
+    RUNS_ON = "with an output that runs on"
     STUTTER = "with a repeated phrase"
     UNBALANCED = "with unpaired quotation marks or brackets"
     CONSTRAINTS = "with required or forbidden words unmet"

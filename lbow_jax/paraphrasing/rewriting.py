@@ -26,6 +26,7 @@ from semiring.files import InputError
 
 _WIDEST_SEARCH = 256
 _MOST_DRAWS = 32
+_SLACK = 10  # An output may have twice its source's tokens, and this many more.
 # Required words split the beam into one part for each number of words still to place.
 _NARROWEST_CONSTRAINED = 10
 
@@ -145,21 +146,27 @@ def _collect(
     model: Model, job: Job, request: Request, generated: Generated, most: int, allow_copy: bool
 ) -> None:
     unwanted = {"", *([] if allow_copy else [_wording(job.masked.source)])}
-    # One that ran out of room is cut short, unless required words have filled the room.
-    cut = () if job.constraints.required else generated.unfinished
     for output in generated.outputs:
         if len(job.found) >= most:
             return
-        wording = _wording(output)
-        if wording in job.found:
+        if (wording := _wording(output)) in job.found:
             continue
-        cause: Cause | None = Cause.TOO_LONG if output in cut else Cause.ONLY_COPIES
-        if wording not in unwanted and output not in cut:
+        if wording in unwanted:
+            cause: Cause | None = Cause.ONLY_COPIES
+        elif _runs_on(job, output, generated):
+            cause = Cause.RUNS_ON
+        else:
             spelt = model.codec.spell(output, job.masked.source, generated.peers)
             text, cause = _written(model, job, job.masked.restore(spelt))
         if cause is None:
             job.found[wording] = Candidate(text, request, output, generated.bag)
         job.cause = job.cause or cause
+
+
+def _runs_on(job: Job, output: Tokens, generated: Generated) -> bool:
+    """Whether it was cut off or has lost its way. Required words may fill all the room."""
+    is_long = len(output) > 2 * len(job.masked.source) + _SLACK
+    return not job.constraints.required and (is_long or output in generated.unfinished)
 
 
 def _written(model: Model, job: Job, tokens: list[str]) -> tuple[str, Cause | None]:

@@ -116,7 +116,9 @@ def jitted_search(
         scores = jax.vmap(lambda c, s: c.reward(s, dials.novelty, dials.rare_word_reward))(
             copied, scores
         )
-        progress = automata and _progress(automata, at[0], beam.progress[at], limit - time - 1)
+        progress = automata and _progress(
+            automata, at[0], beam.progress[at], limit - time - 1, readable
+        )
         written = Written(copied.source, beam.words[at], beam.last[at]) if readable else None
         scores = jax.vmap(candidates.allowed)(scores, written, progress)
         if samples:
@@ -212,10 +214,14 @@ def _for_unfinished(expand: Any, finished: Array, network: Seq2Seq) -> Candidate
     return jax.tree.map(lambda x: x.reshape(*finished.shape, count), found)
 
 
-def _progress(automata: Automaton, sources: Array, states: Array, room: Array) -> Progress:
+def _progress(
+    automata: Automaton, sources: Array, states: Array, room: Array, ends: bool
+) -> Progress:
     by_class = automata.distances[sources[:, None], automata.transitions[sources, states]]
     by_word = jnp.take_along_axis(by_class, automata.classes[sources], axis=1)
-    return Progress(automata.distances[sources, states], by_word, jnp.full(states.shape, room))
+    distances = automata.distances[sources, states]
+    # An output that is to be read keeps a place for its end symbol, if it can.
+    return Progress(distances, by_word, jnp.maximum(room - ends, jnp.maximum(distances - 1, 0)))
 
 
 def _share_beam(ranks: Array, distances: Array) -> Array:

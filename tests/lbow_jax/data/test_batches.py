@@ -23,7 +23,7 @@ VOCABULARY = Vocabulary(sorted({w for g in GROUPS for s in g for w in s} - {"rar
 
 def make(model="lbow_topk", **settings):
     function_words = read_function_words("", Tokenizer())
-    config = ModelConfig(model, max_length=5, bag_size=2)
+    config = ModelConfig(model, max_length=5, bag_size=2, bag_edits=True)
     return Batches(GROUPS, Codec(VOCABULARY), function_words, config, TrainConfig(**settings))
 
 
@@ -77,8 +77,8 @@ def test_function_words_can_be_replaced(tmp_path):
     assert {"le", "la", "'s"} <= read_function_words(str(tmp_path / "words.txt"), Tokenizer())
 
 
-def test_consensus_favours_targets_that_agree_with_their_group():
-    batches = make(batch_size=12_000, consensus=5.0, consensus_after=1)
+def test_agreement_favours_targets_that_agree_with_their_group():
+    batches = make(batch_size=12_000, agreement=5.0, agreement_after=1)
     # Shared words and word pairs, out of each target's own: runs; a, hound; hound.
     weights = {"the pup runs": 1 / 5, "a hound is fast": 2 / 7, "<unk> hound": 1 / 3}
     weights = {target: math.exp(5 * share) for target, share in weights.items()}
@@ -118,3 +118,15 @@ def test_shards_make_up_the_batch_and_are_padding_past_its_end():
         joined = np.concatenate(parts)
         chex.assert_trees_all_equal(joined[:5], whole)
         assert (joined[5] == PAD).all()
+
+
+def test_sorted_batches_are_narrower_and_still_give_every_sentence_once_an_epoch():
+    groups = [[["dog"] * size, ["cat"] * size] for size in range(1, 41)]
+    config = TrainConfig(batch_size=6, sort_batches=100)
+    batches = Batches(groups, Codec(VOCABULARY), (), ModelConfig(max_length=41), config)
+    sources = [batches[step].source for step in range(40)]
+    seen = Counter(text(row) for source in sources for row in source)
+    assert (len(seen), set(seen.values())) == (80, {3})
+    widths = Counter(source.shape[1] for source in sources)
+    assert widths.keys() == {15, 31, 40}
+    assert widths[40] < 15

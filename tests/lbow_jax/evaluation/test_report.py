@@ -3,6 +3,8 @@ from html.parser import HTMLParser
 
 from lbow_jax import Paraphraser
 from lbow_jax.evaluation.report import render_report
+from lbow_jax.paraphrasing.results import shown
+from lbow_jax.search import generate
 
 
 class Page(HTMLParser):
@@ -44,4 +46,5 @@ def test_text_stays_text_and_the_bags_words_are_marked(demo_run):
     page = Page(render_report(paraphraser.model, metrics, [], [], [group]))
     assert set(group) <= set(page.texts("dd"))
     assert not page.elements.keys() & {"script", "iframe"}
-    assert set(page.texts("mark")) == {"highlighted", *dict(paraphraser.plan(group[0]).bag)}
+    [(_, bag)] = generate.plan(paraphraser.model, [paraphraser.model.tokenizer.split(group[0])], 0)
+    assert set(page.texts("mark")) == {"highlighted", *dict(shown(bag))}

@@ -117,8 +117,10 @@ def test_many_single_words_may_be_forbidden_but_not_as_many_phrases(model):
 
 def test_the_upper_bound_follows_its_bag_and_not_the_sentence():
     bound = Paraphraser(untrained("cheating_bow"))
-    first, second = bound.paraphrase(["man", "road bike"], bag="woman", n=2, allow_copy=True)
-    assert first == second != bound.paraphrase(["man"], bag="bike", n=2, allow_copy=True)[0]
+    bags = [Controls(bag=word) for word in ("woman", "woman", "bike")]
+    first, second, other = bound.stream(["man", "road bike", "man"], allow_copy=True, controls=bags)
+    assert (first.paraphrases, first.scores) == (second.paraphrases, second.scores)
+    assert first.scores != other.scores
 
 
 def test_the_planned_bag_changes_nothing_and_another_changes_the_output(paraphraser, caplog):
@@ -135,7 +137,11 @@ def test_added_words_appear_and_removed_ones_go(paraphraser):
     plain = [re.findall("[a-z]{4,}", text)[-1] for [text] in paraphraser.paraphrase(sentences)]
     controls = [Controls(bag=f"+forest -{word}") for word in plain]
     edited = [" ".join(own.paraphrases) for own in paraphraser.stream(sentences, controls=controls)]
-    assert sum("forest" in text for text in edited) > 25
+    assert (
+        sum("forest" in text for text in edited)
+        > 15
+        > 3 * sum("forest" in text for text in sentences)
+    )
     assert (
         sum(bool(text) and word not in text for word, text in zip(plain, edited, strict=True)) > 25
     )

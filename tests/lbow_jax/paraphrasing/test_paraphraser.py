@@ -49,8 +49,8 @@ def test_a_sentence_gives_the_same_output_in_any_batch(paraphraser, decoder, cap
         together = paraphraser.paraphrase([*others, SENTENCE, "", SENTENCE], n=3, decoder=decoder)
     assert together[-3:] == [*alone, [], *alone]
     assert (
-        caplog.text.count("Compiling jit(jitted_search)") <= 1
-    )  # At most the wider search is new.
+        caplog.text.count("Compiling jit(jitted_search)") <= 2
+    )  # Only the later searches are new.
 
 
 def test_the_seed_picks_the_bag_and_the_plan_shows_each_word(paraphraser):

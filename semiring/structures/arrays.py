@@ -26,7 +26,7 @@ def within(array: jax.Array, *lengths: Any, fill: float = 0) -> jax.Array:
 def pick(array: jax.Array, index: Any, axis: int = 0) -> jax.Array:
     """The entries at `index` along `axis`, or 0 if out of range. Its gradient needs no scatter."""
     index = jnp.expand_dims(index, axis) if jnp.ndim(index) else index
-    return jnp.where(positions(array, axis) == index, array, 0).sum(axis)
+    return jnp.where(positions(array, axis) == index, array, 0).sum(axis, array.dtype)
 
 
 def lookup(array: jax.Array, *indices: Any) -> jax.Array:

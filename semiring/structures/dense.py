@@ -142,6 +142,20 @@ class DenseStructure(Structure, abc.ABC):
         return Structure(builder, int(root))
 
 
+class SentenceStructure(DenseStructure):
+    """A structure with one length. Unless it says otherwise, an event has an entry a position."""
+
+    length: int
+
+    @property
+    def _limits(self) -> dict[str, int]:
+        return {"length": self.length}
+
+    @property
+    def _event_shape(self) -> tuple[int, ...]:
+        return (self.length,)
+
+
 def _compiled(method: Callable[..., Any], static: tuple[str, ...] = ()) -> Any:
     """Jits a method of a distribution. `static` names keywords."""
 

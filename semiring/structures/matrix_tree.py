@@ -116,5 +116,5 @@ def _root_last(arcs: jax.Array, roots: jax.Array, allowed: Any) -> tuple[jax.Arr
 def _reaches_all(arcs: jax.Array) -> jax.Array:
     reaches = (arcs != -jnp.inf) | np.eye(len(arcs), dtype=bool)
     for _ in range(math.ceil(math.log2(len(arcs)))):
-        reaches = reaches.astype(arcs.dtype) @ reaches.astype(arcs.dtype) > 0
+        reaches = jnp.matmul(*[reaches.astype(arcs.dtype)] * 2, precision=PRECISE) > 0
     return reaches.all(1)

@@ -20,13 +20,13 @@ from semiring.structures.arrays import (
     within,
 )
 from semiring.structures.charts import spans_of
-from semiring.structures.dense import DenseStructure, Given
+from semiring.structures.dense import Given, SentenceStructure
 from semiring.structures.distribution import Distribution, Tensors
 from semiring.structures.structure import Builder, Shapes, splits
 
 
 @dataclasses.dataclass(frozen=True)
-class PCFG(DenseStructure):
+class PCFG(SentenceStructure):
     """The parses of up to `length` words under a grammar that has every binary rule.
 
     Symbols are numbered with the nonterminals first. A nonterminal has two children and a
@@ -71,10 +71,6 @@ class PCFG(DenseStructure):
         for parent, *children in np.transpose(self._used(derivation, "rules"))[::-1].tolist():
             stack.append((parent, *[stack.pop() if x < self.nonterminals else x for x in children]))
         return stack[0]
-
-    @property
-    def _limits(self) -> dict[str, int]:
-        return {"length": self.length}
 
     @property
     def _event_shape(self) -> tuple[int, ...]:

@@ -19,14 +19,14 @@ from semiring.structures.arrays import (
     shifted,
     within,
 )
-from semiring.structures.dense import DenseStructure, Given
+from semiring.structures.dense import Given, SentenceStructure
 from semiring.structures.distribution import Distribution, Tensors, checked_length
 from semiring.structures.rings import Ring
 from semiring.structures.structure import Builder, Shapes, checked_tensors
 
 
 @dataclasses.dataclass(frozen=True)
-class LinearChain(DenseStructure):
+class LinearChain(SentenceStructure):
     """The state sequences of a linear-chain CRF or a hidden Markov model, up to `length` long.
 
     An event is the state at each position.
@@ -103,14 +103,6 @@ class LinearChain(DenseStructure):
         emissions, transitions = tensors
         return emissions - peak(emissions, 1), transitions - peak(transitions, (-2, -1))
 
-    @property
-    def _limits(self) -> dict[str, int]:
-        return {"length": self.length}
-
-    @property
-    def _event_shape(self) -> tuple[int, ...]:
-        return (self.length,)
-
     def _masked(self, tensors: Tensors, given: Given) -> Tensors:
         (emissions, transitions), (length,) = tensors, given
         steps = within(transitions, length - 1) if transitions.ndim == 3 else transitions
@@ -150,7 +142,7 @@ class LinearChain(DenseStructure):
 
 
 @dataclasses.dataclass(frozen=True)
-class SemiMarkov(DenseStructure):
+class SemiMarkov(SentenceStructure):
     """The ways to cut up to `length` positions into labelled segments of at most `max_width`.
 
     An event holds each segment's label at its first position, and -1 at its others.
@@ -187,14 +179,6 @@ class SemiMarkov(DenseStructure):
         """The segments in order, as `(first, last, label)`."""
         used = np.transpose(self._used(derivation, "segments"))[::-1].tolist()
         return [(first, first + extra, label) for first, extra, label in used]
-
-    @property
-    def _limits(self) -> dict[str, int]:
-        return {"length": self.length}
-
-    @property
-    def _event_shape(self) -> tuple[int, ...]:
-        return (self.length,)
 
     def _masked(self, tensors: Tensors, given: Given) -> Tensors:
         segments, transitions = tensors

@@ -113,7 +113,7 @@ def _best_tree(table: jax.Array, single_root: bool) -> tuple[jax.Array, jax.Arra
     single root, it takes an arc from the root only if it has no other.
     """
     size = table.shape[1]
-    words = jnp.arange(size)
+    words = jnp.arange(size, dtype=jnp.int32)
 
     def contract(state: Any) -> Any:
         level, _, scores, groups, history = state

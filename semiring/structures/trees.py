@@ -19,7 +19,7 @@ from semiring.structures.charts import (
     with_left,
     with_right,
 )
-from semiring.structures.dense import DenseStructure, Given
+from semiring.structures.dense import Given, SentenceStructure
 from semiring.structures.distribution import Distribution, Tensors
 from semiring.structures.rings import Ring
 from semiring.structures.spanning import SpanningTrees, ancestors
@@ -27,7 +27,7 @@ from semiring.structures.structure import Builder, Shapes, splits
 
 
 @dataclasses.dataclass(frozen=True)
-class SpanChart(DenseStructure):
+class SpanChart(SentenceStructure):
     """The binary trees over up to `length` words, with one of `num_labels` labels on every span.
 
     Single words are spans too. Without `num_labels`, the scores have no axis of labels. An event
@@ -67,10 +67,6 @@ class SpanChart(DenseStructure):
         return list(
             zip(*(index.tolist() for index in self._used(derivation, "spans")), strict=True)
         )
-
-    @property
-    def _limits(self) -> dict[str, int]:
-        return {"length": self.length}
 
     @property
     def _event_shape(self) -> tuple[int, ...]:
@@ -121,7 +117,7 @@ class SpanChart(DenseStructure):
 
 
 @dataclasses.dataclass(frozen=True)
-class DependencyTrees(DenseStructure):
+class DependencyTrees(SentenceStructure):
     """The dependency trees over up to `length` words. An event is each word's head, or -1.
 
     With `single_root`, exactly one word attaches to the root; otherwise one or more do. Projective
@@ -164,14 +160,6 @@ class DependencyTrees(DenseStructure):
         governors, dependents = self._used(derivation, "arcs")
         heads[dependents] = governors
         return heads.tolist()
-
-    @property
-    def _limits(self) -> dict[str, int]:
-        return {"length": self.length}
-
-    @property
-    def _event_shape(self) -> tuple[int, ...]:
-        return (self.length,)
 
     def _tensors(self, *tensors: Any) -> Tensors:
         if len(tensors) > 1 and tensors[1] is not None:

@@ -222,6 +222,38 @@ def test_the_gradient_of_a_top_score_counts_its_parts():
     assert_array_equal(gradient(np.array([1.0, 3.0, 2.0])), np.eye(4, 3)[[1, 2, 0, 3]])
 
 
+def test_gradients_reach_the_losses_and_the_other_distribution():
+    def gradients(scores, others):
+        p = sr.LinearChain(3, 2).distribution(scores)
+        of_others = jax.grad(lambda x: p.kl_divergence(sr.LinearChain(3, 2).distribution(x)))
+        return jax.grad(p.risk)(others), of_others(others)
+
+    scores, others = normal(2, 3, 2)
+    p, q = scipy.special.softmax([scores, others], 2)
+    assert_allclose(jax.jit(gradients)(scores, others), [p, q - p], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["chain", "pcfg", "non-projective, one root"])
+def test_products_ask_an_accelerator_for_the_highest_precision(name):
+    case = invariants.CASES[name]
+    gradient = jax.jit(jax.grad(lambda tensors: case.bind(tensors, 3).log_partition()))
+    traced = gradient.trace([normal(*shape) for shape in invariants.given_shapes(case)])
+    lines = traced.lower(lowering_platforms=("cuda",)).as_text().splitlines()
+    products = [line for line in lines if "dot_general" in line]
+    assert products
+    assert all("HIGHEST, HIGHEST" in line for line in products)
+
+
+def test_float64_scores_give_float64_results():
+    def run(arcs):
+        trees = sr.DependencyTrees(3, projective=False).distribution(arcs)
+        return trees.log_prob(trees.argmax()), trees.top_k(2), trees.sample(jax.random.key(0))
+
+    with jax.enable_x64():
+        types = [leaf.dtype for leaf in jax.tree.leaves(jax.eval_shape(run, np.zeros((3, 3))))]
+    assert types == [np.float64, np.int32, np.float64, np.int32]
+
+
 def test_a_batch_of_distributions_is_a_pytree():
     lists = jax.vmap(lambda x, n: sr.NBestList(3).distribution(x, length=n))
     batch = lists(np.zeros((4, 3), jnp.bfloat16), np.array([1, 3, 4, -1]))

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from absl import flags
 
 from experiments.support import cli, plugins, runtime, settings
-from lbow_jax.data.limits import load_lines
 from lbow_jax.data.settings import DataConfig
+from semiring.allowance import load_lines
 
 FLAGS = flags.FlagValues()
 plugins.define_flag(FLAGS)

@@ -20,13 +20,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from semiring import limits
+
 if sys.platform != "win32":
     import fcntl
 
 PathLike = str | os.PathLike[str]
 
-# In characters. JSON often comes on one line: MSCOCO's training captions take 92 million.
-MAX_LINE_LENGTH = 2**27
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _JSON = json.JSONDecoder(strict=False)
@@ -69,7 +69,7 @@ def open_binary(path: PathLike) -> Iterator[io.BufferedReader]:
 
 
 def read_lines(
-    path: PathLike, *, encoding: str = "utf-8", max_length: int = MAX_LINE_LENGTH
+    path: PathLike, *, encoding: str = "utf-8", max_length: int = limits.LONG_LINE
 ) -> Iterator[str]:
     """Streams a text file's lines without their endings, which may be LF, CRLF or CR.
 

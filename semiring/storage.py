@@ -17,6 +17,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from semiring import limits
+from semiring.allowance import Allowance
 from semiring.files import (
     InputError,
     PathLike,
@@ -30,7 +32,6 @@ T = TypeVar("T")
 
 WORDS = np.uint8  # A list of words, as JSON in UTF-8.
 _PARTIAL, LOCK = ".partial", ".lock"
-_LARGEST_HEADER, _LARGEST_JSON, _MOST_LINES = 2**16, 2**24, 2**18
 
 
 class BusyError(InputError):
@@ -63,12 +64,9 @@ def decode(text: str, kind: type[T], path: PathLike, version: int | None = None)
 
 
 def read_json(path: PathLike, kind: type[T], version: int | None = None) -> T:
-    lines, size = [], 0
-    for line in read_lines(path, max_length=_LARGEST_JSON):
-        lines.append(line)
-        if (size := size + len(line)) > _LARGEST_JSON or len(lines) > _MOST_LINES:
-            raise InputError(f"{path} is damaged: it is too long to be settings")
-    return decode("\n".join(lines), kind, path, version)
+    allowance = Allowance(str(path), limits.SETTINGS, limits.SETTINGS_LINES)
+    lines = allowance.numbered(read_lines(path, max_length=limits.SETTINGS))
+    return decode("\n".join(line for _, line in lines), kind, path, version)
 
 
 def plain(value: Any) -> Any:
@@ -127,7 +125,8 @@ class Layout(NamedTuple):
             raise InputError(f"cannot read {path}: {error.strerror}") from None
         with blaming(path):
             start = 8 + int.from_bytes(mapped[:8], "little")
-            require(start <= min(len(mapped), _LARGEST_HEADER), "it is cut short or compressed")
+            room = min(len(mapped), limits.ARRAYS_HEADER)
+            require(start <= room, "it is cut short or compressed")
             header = msgspec.json.decode(mapped[8:start], type=dict[str, _Entry], strict=False)
         metadata, arrays = header.get("__metadata__", _Entry()), {}
         if metadata.kind != self.kind:

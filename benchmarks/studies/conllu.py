@@ -3,8 +3,8 @@
 import itertools
 from typing import NamedTuple
 
+from semiring import limits
 from semiring.files import InputError, PathLike, read_lines
-from semiring.formats.limits import SHORT_LINE
 from semiring.formats.text import is_index
 
 TAGS = (
@@ -30,7 +30,7 @@ def read_conllu(path: PathLike) -> list[Document]:
     rows: list[tuple[int, list[str]]] = []
     is_marked = False
     for number, line in enumerate(
-        itertools.chain(read_lines(path, max_length=SHORT_LINE), [""]), 1
+        itertools.chain(read_lines(path, max_length=limits.LINE), [""]), 1
     ):
         if rows and (not line.strip() or line.startswith("# newdoc")):
             if not is_marked:

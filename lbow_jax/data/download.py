@@ -13,7 +13,8 @@ from pathlib import Path
 import pooch
 from tqdm import tqdm
 
-from lbow_jax.data.limits import check_size
+from semiring import limits
+from semiring.allowance import check_bytes
 from semiring.files import InputError, write_atomically
 
 _log = logging.getLogger(__name__)
@@ -72,7 +73,7 @@ def _save(url: str, sha256: str, path: Path) -> None:
         with tqdm(total=total, unit="B", unit_scale=True, disable=None) as progress:
             while block := response.read(2**18):
                 size += stream.write(block)
-                check_size(size, url)
+                check_bytes(size, limits.FILE, url)
                 digest.update(block)
                 progress.update(len(block))
         if digest.hexdigest() != sha256:

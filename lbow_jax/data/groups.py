@@ -10,9 +10,9 @@ from operator import eq, ge, gt, le, lt, ne
 
 from lbow_jax.data import tables
 from lbow_jax.data.columns import Column, find_header, likely_flags, plain_reading
-from lbow_jax.data.limits import MAX_CELLS
 from lbow_jax.data.settings import DataConfig
 from lbow_jax.data.tokenizer import is_word
+from semiring import limits
 from semiring.files import InputError, PathLike
 
 Group = tuple[str, ...]
@@ -120,7 +120,9 @@ class _Table:
             is_id = any(map(str.isdigit, value))  # Its case may matter.
             groups[value if is_id else tables.folded(value).rstrip(".")] |= dict.fromkeys(texts)
         for value, group in groups.items():
-            parts = -(-len(group) // MAX_CELLS)  # One that is over the limit is dealt into several.
+            parts = -(
+                -len(group) // limits.CELLS
+            )  # One that is over the limit is dealt into several.
             yield from ((f"group {value}", list(group)[i::parts]) for i in range(parts))
 
 
@@ -145,8 +147,10 @@ def keep_groups(candidates: Iterable[_Found], name: str) -> list[Group]:
         group = tuple(" ".join(text.split()) for text in texts if is_word(text))
         if "\0" in "".join(group):
             raise InputError(f"{name}, {place}: a sentence holds the null character")
-        if len(group) > MAX_CELLS:
-            raise InputError(f"{name}, {place}: over the limit of {MAX_CELLS:,} sentences a group")
+        if len(group) > limits.CELLS:
+            raise InputError(
+                f"{name}, {place}: over the limit of {limits.CELLS:,} sentences a group"
+            )
         if len(group) > 1:
             groups.append(group)
         else:

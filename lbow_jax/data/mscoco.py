@@ -5,11 +5,12 @@ import zipfile
 import zlib
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
 from lbow_jax.data import download
 from lbow_jax.data.groups import Group, keep_groups
-from lbow_jax.data.limits import check_size, load_json, parse_json
+from lbow_jax.data.json_files import parse_json
+from semiring import limits
+from semiring.allowance import check_bytes, load_lines
 from semiring.files import InputError
 
 ARCHIVE = download.Download(
@@ -29,7 +30,7 @@ def read_captions(folder: Path, name: str) -> list[Group]:
     """One group for each image, with the captions in the order of the file."""
     path = download.find(folder, [name, f"annotations/{name}"])
     if path:
-        return _groups(load_json(path), str(path))
+        return _groups("\n".join(load_lines(path, is_json=True)), str(path))
     archive = folder / ARCHIVE.name
     if not archive.is_file():
         download.fetch(ARCHIVE, folder, f"its {TRAIN} and {VALIDATION}")
@@ -38,16 +39,17 @@ def read_captions(folder: Path, name: str) -> list[Group]:
         try:
             members = zipfile.ZipFile(stream)
             member = members.getinfo(f"annotations/{name}")
-            check_size(member.file_size, label)
+            check_bytes(member.file_size, limits.FILE, label)
             text = members.read(member).decode("utf-8-sig")
         except _DAMAGE as error:
             raise InputError(
                 f"{archive} is damaged ({error}); delete it to download it again"
             ) from None
-    return _groups(parse_json(text, label), label)
+    return _groups(text, label)
 
 
-def _groups(document: Any, name: str) -> list[Group]:
+def _groups(text: str, name: str) -> list[Group]:
+    document = parse_json(text, name)
     annotations = document.get("annotations") if isinstance(document, dict) else None
     if not isinstance(annotations, list):
         raise InputError(f'{name} has no list of "annotations": it is not a COCO captions file')

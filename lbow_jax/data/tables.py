@@ -9,7 +9,10 @@ from itertools import chain, islice, pairwise, tee
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lbow_jax.data import limits
+from lbow_jax.data.json_files import json_values
+from lbow_jax.data.workbooks import load_sheet
+from semiring import limits
+from semiring.allowance import load_lines
 from semiring.files import WORKBOOKS, InputError, PathLike
 
 SAMPLE_LINES, TOP_ROWS = 1000, 20
@@ -61,9 +64,9 @@ def read_rows(path: PathLike, encoding: str) -> list[Row]:
     """All of a file. Only one that is named as CSV may use commas, semicolons or bars."""
     name, suffixes = str(path), {suffix.lower() for suffix in Path(path).suffixes}
     if name.lower().endswith(WORKBOOKS):
-        rows = enumerate(limits.load_sheet(path), 1)
+        rows = enumerate(load_sheet(path), 1)
         return [_row(f"row {number}", list(map(_text, cells)), name) for number, cells in rows]
-    lines = limits.load_lines(path, encoding, one_long_line=".json" in suffixes)
+    lines = load_lines(path, encoding, is_json=".json" in suffixes)
     first = next((line.strip() for line in lines if line.strip()), "")
     if suffixes & {".jsonl", ".ndjson", ".json"} or re.fullmatch(r'[\[{]\s*".*[\]}]', first):
         return _json_rows(lines, name)
@@ -91,9 +94,9 @@ def split_rows(lines: Iterable[str], separator: str, name: str, judged: int) -> 
 
 
 def _row(place: str, cells: list[str], name: str, **facts: bool) -> Row:
-    if any(cells[limits.MAX_CELLS :]):  # A spreadsheet may pad its rows out to its last column.
-        raise InputError(f"{name}, {place}: over the limit of {limits.MAX_CELLS:,} cells in a row")
-    return Row(place, cells[: limits.MAX_CELLS], **facts)
+    if any(cells[limits.CELLS :]):  # A spreadsheet may pad its rows out to its last column.
+        raise InputError(f"{name}, {place}: over the limit of {limits.CELLS:,} cells in a row")
+    return Row(place, cells[: limits.CELLS], **facts)
 
 
 def _unquoted(lines: Sequence[str]) -> str:
@@ -143,7 +146,7 @@ def _continues(before: str, after: str) -> bool:
 
 def _json_rows(lines: Sequence[str], name: str) -> list[Row]:
     """The header holds the keys of objects, and is empty above lists."""
-    values = limits.json_values(lines, name)
+    values = json_values(lines, name)
     keys = list({key: 0 for _, value in values if isinstance(value, dict) for key in value})
     rows = [_row(KEYS, keys, name)]
     for place, value in values:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import msgspec
 
 from lbow_jax.data.groups import Group, read_groups
-from lbow_jax.data.limits import load_lines
 from lbow_jax.data.settings import DataConfig
+from semiring.allowance import load_lines
 from semiring.files import WORKBOOKS, InputError, PathLike, name_of
 
 _log = logging.getLogger(__name__)

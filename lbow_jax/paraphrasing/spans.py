@@ -9,11 +9,11 @@ import regex
 
 from lbow_jax.paraphrasing import shapes
 from lbow_jax.paraphrasing.names import find_names
+from semiring import limits
 from semiring.files import InputError
 
 Patterns = str | Iterable[str]
 
-_PATTERN_SECONDS = 2.0
 _ATOM = regex.compile(rf"{shapes.LETTER}++|\S", regex.V1)
 
 
@@ -116,7 +116,7 @@ def _shape_matches(text: str) -> Iterator[_Part]:
 def _user_matches(text: str, patterns: Patterns) -> Iterator[_Part]:
     for pattern in compile_patterns(patterns):
         try:
-            for match in pattern.finditer(text, timeout=_PATTERN_SECONDS):
+            for match in pattern.finditer(text, timeout=limits.PATTERN_SECONDS):
                 if found := match[0].strip():
                     start = match.end() - len(match[0].lstrip())
                     yield start, start + len(found), Kind.PATTERN

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, count, islice, tee
 
 from lbow_jax.data import tables
-from lbow_jax.data.limits import MAX_CELLS, MAX_LINE_LENGTH
 from lbow_jax.data.tables import Row
 from lbow_jax.paraphrasing.formulas import FormulaGuard
+from semiring import limits
 from semiring.files import WORKBOOKS, InputError, PathLike, decode_lines, name_of, open_binary
 
 # Lazily gives each sentence its paraphrases.
@@ -26,7 +26,7 @@ def open_table(path: PathLike, column: str, encoding: str = "utf-8") -> Iterator
         return
     with open_binary(path) as stream:
         start = stream.peek(2**12).replace(b"\0", b"")
-        lines = decode_lines(stream, name, encoding=encoding, max_length=MAX_LINE_LENGTH)
+        lines = decode_lines(stream, name, encoding=encoding, max_length=limits.LINE)
         sample = list(islice(lines, tables.SAMPLE_LINES))
         separator = _find_separator(sample, column, name)
         rows = tables.split_rows(chain(sample, lines), separator, name, tables.SAMPLE_LINES)
@@ -68,8 +68,8 @@ class Table:
         new column numbers the copies, with 0 for the original.
         """
         added, guard = 1 if as_rows else n, FormulaGuard(escape_formulas)
-        if self._width + added > MAX_CELLS:
-            raise InputError(f"a table has at most {MAX_CELLS:,} columns: lower --n")
+        if self._width + added > limits.CELLS:
+            raise InputError(f"a table has at most {limits.CELLS:,} columns: lower --n")
         mark = "\ufeff" if self._marked else ""
         for row in self._top:
             new = islice(_free_names(row, as_rows), added if row is self._header else 0)

@@ -9,10 +9,11 @@ import jax
 import numba
 import numpy as np
 
+from semiring import limits
 from semiring.core.best_edges import best_edges, host_scores, inside_outside
 from semiring.core.checks import check_size
 from semiring.core.hypergraph import Hypergraph
-from semiring.core.ranking import MAX_DERIVATION_SIZE, ranked_derivations
+from semiring.core.ranking import ranked_derivations
 from semiring.core.topology import Topology
 from semiring.files import InputError
 
@@ -114,7 +115,7 @@ def pre_order(graph: Hypergraph, derivation: Any) -> list[int]:
     if counts.ndim != 1 or (counts < 0).any() or (counts % 1).any():
         raise InputError("expected one derivation, or a whole number of uses for each edge")
     _check_origin(graph, len(counts), counts)
-    if counts.sum(dtype=float) > MAX_DERIVATION_SIZE:
+    if counts.sum(dtype=float) > limits.DERIVATION:
         raise InputError("the derivation has over 1e8 edges, too many to list")
     used = np.flatnonzero(counts)[::-1]
     unspent: dict[int, list[int]] = {}
@@ -176,7 +177,7 @@ def _draw(
     totals, ends = np.zeros(n), np.empty(n, np.int64)
     edges = [np.int32(0)][:0]
     for index in range(n):
-        stack, limit = [np.int32(root)], len(edges) + MAX_DERIVATION_SIZE
+        stack, limit = [np.int32(root)], len(edges) + limits.DERIVATION
         while stack:
             node = stack.pop()
             low, high = host.offsets[node], host.offsets[node + 1] - 1

@@ -9,6 +9,7 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
+from semiring import limits
 from semiring.core.hashing import Table, lookup, new_table, store
 from semiring.core.topology import Topology
 from semiring.files import InputError
@@ -18,7 +19,6 @@ _EDGE, _NEXT, _LEFT, _RIGHT, _HASH, _SHIFT, _TAILS = range(7)
 _UNSEEDED = -2  # In place of the heap of a node that has not been asked yet.
 _PRIME = 2**61 - 1
 _BASE = 0x0B7E151628AED2A7
-MAX_DERIVATION_SIZE = 10**8
 _Index = int | np.int64  # Callers widen int32 ids, so that each helper compiles once.
 
 
@@ -207,7 +207,7 @@ def _pre_order(
     totals, ends = np.empty(len(chosen)), np.empty(len(chosen), np.int64)
     for index, top in enumerate(chosen):
         totals[index] = values[top]
-        stack, limit = [top], len(edges) + MAX_DERIVATION_SIZE
+        stack, limit = [top], len(edges) + limits.DERIVATION
         while stack:
             item = stack.pop()
             edges.append(np.int32(items[item, _EDGE]))

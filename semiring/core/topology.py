@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from semiring import limits
 from semiring.core.loops import compiled_when_busy
 from semiring.files import InputError
 
-_MAX_NODES = 2**31 - 2
 _MAX_LISTED = 10
 
 
@@ -51,7 +51,7 @@ def validate(
         raise InputError(f"there are {len(heads)} heads but {len(tails)} lists of tails")
     if root is not None and _integers(root, "root").ndim:
         raise InputError(f"root must be one node id, not {root}; for several roots, see union()")
-    limit = _MAX_NODES if num_nodes is None else num_nodes
+    limit = limits.INDEX if num_nodes is None else num_nodes
     _check_range(heads, "head", 0, limit)
     _check_range(tails, "tail", -1, limit)
     if num_nodes is None:

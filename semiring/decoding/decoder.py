@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 import logging
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,21 +10,19 @@ from typing import Annotated, Any, assert_never
 import msgspec
 import numpy as np
 
-from semiring import storage
+from semiring import limits, storage
 from semiring.core.best_edges import has_derivation, host_scores
 from semiring.decoding import searches
 from semiring.decoding.batches import Scored, map_forests
 from semiring.decoding.methods import Method
 from semiring.decoding.searches import ORDER_TERMS, Search
-from semiring.files import InputError, PathLike, check_version, read_lines
+from semiring.files import InputError, PathLike, check_version
 from semiring.forests.forest import Forest
 from semiring.forests.linear_bleu import LinearBleu
 from semiring.workers import Workers
 
 _VERSION = 1
 _Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
-_MAX_SCORE = 1e290
-_MAX_LINES, _MAX_LINE_LENGTH = 1000, 2**16  # Of a settings file.
 _LIST_TERMS = ("gain", "words", "viterbi")
 _SPLIT_TERMS = ("words", *ORDER_TERMS, "viterbi")
 _LINEAR_BLEU = dict(zip(_SPLIT_TERMS, [*LinearBleu().thetas.tolist(), 0.0], strict=True))
@@ -125,7 +122,7 @@ class Decoder:
     def search(self, forest: Forest, scores: Any) -> Search:
         """The part of decoding that depends on neither the scale nor the weights."""
         scores = host_scores(forest.graph, scores)
-        if scores.max(initial=0) > _MAX_SCORE:
+        if scores.max(initial=0) > limits.EDGE_SCORE:
             raise InputError(
                 f"{forest!r} has a score of {scores.max():g}, which sums would overflow"
             )
@@ -174,12 +171,7 @@ class Decoder:
     @classmethod
     def load(cls, path: PathLike) -> "Decoder":
         """Reads what `save` wrote."""
-        lines = list(
-            itertools.islice(read_lines(path, max_length=_MAX_LINE_LENGTH), _MAX_LINES + 1)
-        )
-        if len(lines) > _MAX_LINES:
-            raise InputError(f"{path}: a decoder's settings have a limit of {_MAX_LINES:,} lines")
-        return cls.from_dict(storage.decode("\n".join(lines), dict, path), path)
+        return cls.from_dict(storage.read_json(path, dict), path)
 
 
 def _totals(decoder: Decoder, search: Search) -> np.ndarray:

@@ -17,12 +17,13 @@ import safetensors
 import safetensors.numpy
 import scipy.sparse
 
+from semiring import limits
+from semiring.allowance import check_bytes
 from semiring.core.hypergraph import Hypergraph
 from semiring.files import InputError
 from semiring.forests.forest import Forest
 from semiring.forests.targets import Names, Targets
-from semiring.formats import limits
-from semiring.formats.growth import check_growth
+from semiring.formats.shapes import check_growth, check_shape
 
 MAGIC = b"\x89FOREST\n"
 VERSION = 1
@@ -57,7 +58,7 @@ def write(forests: Iterable[Forest]) -> Iterator[bytes]:
             if value is not previous.get(key) and value != previous.get(key)
         }
         record = safetensors.numpy.save(_arrays(forest, changed))
-        limits.check_size(len(record), limits.RECORD, "one forest")
+        check_bytes(len(record), limits.RECORD, "one forest")
         yield _RECORD.pack(len(record), zlib.crc32(record)) + record
         previous = names
     yield _RECORD.pack(0, 0)
@@ -86,7 +87,7 @@ def _arrays(forest: Forest, names: dict[str, Names]) -> dict[str, np.ndarray]:
         "feature_value_ids": value_ids,
     }
     plain = json.dumps(text, ensure_ascii=False).encode()
-    limits.check_size(len(plain), limits.NAMES, "the text of one forest")
+    check_bytes(len(plain), limits.NAMES, "the text of one forest")
     return {key: _narrow(np.asarray(array)) for key, array in integers.items()} | {
         "feature_values": values,
         "text": np.frombuffer(zlib.compress(plain), np.uint8),
@@ -126,7 +127,7 @@ def read(stream: io.BufferedReader) -> Iterator[Forest]:
         while (header := _RECORD.unpack(take(_RECORD.size))) != (0, 0):
             start, (size, checksum) = position, header
             with _damage_at(start):
-                limits.check_size(size, limits.RECORD, "one forest")
+                check_bytes(size, limits.RECORD, "one forest")
             record = take(size)
             with _damage_at(start):
                 if zlib.crc32(record) != checksum:
@@ -173,12 +174,12 @@ def _check_arrays(arrays: dict[str, np.ndarray]) -> None:
 def _forest(arrays: dict[str, np.ndarray], names: dict[str, Names]) -> Forest:
     _check_arrays(arrays)
     plain = zlib.decompressobj().decompress(arrays["text"].tobytes(), limits.NAMES + 1)
-    limits.check_size(len(plain), limits.NAMES, "its text")
+    check_bytes(len(plain), limits.NAMES, "its text")
     text = msgspec.json.decode(plain, type=_Text)
     given = {"feature_names": text.feature_names, "vocabulary": text.vocabulary}
     names |= {key: Names(value) for key, value in given.items() if value is not None}
     heads, tails, (root, num_nodes) = arrays["heads"], arrays["tails"], arrays["nodes"].tolist()
-    limits.check_shape(len(tails), tails.shape[1], num_nodes)
+    check_shape(len(tails), tails.shape[1], num_nodes)
     graph = Hypergraph.from_edges(heads, tails, root, num_nodes=num_nodes, allow_dead=True)
     targets = Targets(
         names["vocabulary"],

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from semiring import limits
+from semiring.allowance import check_bytes
 from semiring.core.hypergraph import Hypergraph
 from semiring.files import InputError, parse_json
 from semiring.forests.forest import Forest
 from semiring.forests.targets import Names, Targets
 from semiring.formats import cdec_scanner as scanner
-from semiring.formats import limits
 from semiring.formats.cdec_scanner import (
     CAT,
     EDGES,
@@ -27,7 +28,7 @@ from semiring.formats.cdec_scanner import (
     RULES,
     TAIL,
 )
-from semiring.formats.growth import check_growth
+from semiring.formats.shapes import check_growth, check_shape
 from semiring.formats.text import Lines, located
 
 _SLOT = re.compile(r"\[(?:[^\[\],]*,)?([1-9][0-9]{0,8})\]")
@@ -93,11 +94,12 @@ def _scan(text: bytes, start: int, number: int, may_continue: bool) -> tuple[_Do
         return None
     if problem:
         described = scanner.PROBLEMS[problem]
-        maybe_deep = "JSON" in described and text[end : end + 1] in b"[{"
-        raise fail(end, described + ", or passes the limit of 63 levels of nesting" * maybe_deep)
+        if "JSON" in described and text[end : end + 1] in b"[{":
+            described += f", or passes the limit of {limits.NESTING} levels of nesting"
+        raise fail(end, described)
     with located(number):
         size = sum(last - first for key, _, first, last in spans if key > IN_EDGES)
-        limits.check_size(size, limits.NAMES, "the text of the rules and features")
+        check_bytes(size, limits.NAMES, "the text of the rules and features")
     lists: dict[int, list[Any]] = {RULES: [], FEATURES: []}
     labels = {}
     for key, index, first, last in spans:
@@ -140,7 +142,7 @@ def _forest(document: _Document) -> Forest:
     heads[incoming] = numbers[IN_EDGES].owners
 
     arities = np.bincount(numbers[TAIL].owners, minlength=len(heads))
-    limits.check_shape(len(heads), int(arities.max()), num_nodes)
+    check_shape(len(heads), int(arities.max()), num_nodes)
     tails = np.full((len(heads), arities.max(initial=1)), -1)
     filled = np.arange(tails.shape[1]) < arities[:, None]
     tails[filled] = numbers[TAIL].indices(num_nodes, "edge {} has tail")
@@ -218,7 +220,7 @@ def _members(forest: Forest) -> Iterator[tuple[str, Any]]:
     rules = (np.searchsorted(templates, forest.targets.ids) + 1).tolist()
     listed = [x for edge in examples for x in (rules[edge], _rule(forest, edge))]
     size = len(_dump([listed, forest.feature_names, forest.node_labels]).encode())
-    limits.check_size(size, limits.NAMES, "the text of the rules and features")
+    check_bytes(size, limits.NAMES, "the text of the rules and features")
     yield "rules", listed
     yield "features", forest.feature_names
     numbers = np.argsort(host.order).tolist()

@@ -8,6 +8,8 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
+from semiring import limits
+
 KEYS = ("tail", "feats", "rule", "in_edges", "cat", "rules", "features", "edges", "node")
 TAIL, FEATS, RULE, IN_EDGES, CAT, RULES, FEATURES, EDGES, NODE, OTHER = range(10)
 PROBLEMS = ("", "the forest is cut short", "this is not JSON", "this value has the wrong type")
@@ -19,7 +21,6 @@ _POWERS = np.array([float(10**power) for power in range(23)])
 _OBJECT, _ARRAY, _QUOTE, _COMMA, _COLON, _BACKSLASH, _MINUS, _PLUS, _POINT, _ZERO = b'{[",:\\-+.0'
 _EXPONENT, _SPACE = b"e "
 _VALUE, _KEY, _AFTER_KEY, _AFTER_VALUE = range(4)
-_MAX_DEPTH = 64
 
 
 @numba.njit(cache=True)
@@ -35,7 +36,7 @@ def scan(
     """
     counts = np.zeros(OTHER + 1, np.int64)
     spans = [(0, 0, 0, 0)][:0]
-    containers = np.zeros(_MAX_DEPTH, np.uint8)
+    containers = np.zeros(limits.NESTING + 1, np.uint8)
     depth, state, may_close = 0, _VALUE, False
     section = field = OTHER
     section_start = 0
@@ -104,7 +105,7 @@ def scan(
                 if np.isnan(value):
                     spans.append((field, counts[field], start, position))
                 counts[field] += 1
-        elif byte in (_OBJECT, _ARRAY) and depth + 1 < _MAX_DEPTH:
+        elif byte in (_OBJECT, _ARRAY) and depth < limits.NESTING:
             depth, state = depth + 1, _KEY if byte == _OBJECT else _VALUE
             containers[depth] = byte
         elif wanted == _QUOTE:

@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from semiring import limits
+from semiring.allowance import Allowance
 from semiring.files import (
     InputError,
     PathLike,
@@ -17,10 +19,10 @@ from semiring.files import (
 )
 from semiring.forests.forest import Forest
 from semiring.forests.targets import Names
-from semiring.formats import binary, cdec, fst, limits, nbest, plf, slf
-from semiring.formats.growth import check_growth
+from semiring.formats import binary, cdec, fst, nbest, plf, slf
 from semiring.formats.names import Format
-from semiring.formats.text import Allowance, Lines, in_file, is_index, is_number, split_fields
+from semiring.formats.shapes import check_growth, check_shape
+from semiring.formats.text import Lines, in_file, is_index, is_number, not_idle, split_fields
 
 # A reader also gets the format that was asked for, or None if it is to tell its dialects apart.
 _READERS: dict[Format, Callable[[Lines, fst.Symbols, Format | None], Iterator[Forest]]] = {
@@ -96,9 +98,10 @@ def _read(path: PathLike, asked: Format | None, symbols: fst.Symbols) -> Iterato
             yield from binary.read(stream)
             return
         is_json = asked is Format.CDEC if asked else _JSON_START.match(start)
-        longest = limits.CHARACTERS if is_json else limits.LINE
-        allowance = Allowance("one forest")
-        lines = allowance.numbered(decode_lines(stream, name_of(path), max_length=longest))
+        longest = limits.FOREST if is_json else limits.FOREST_LINE
+        allowance = Allowance("one forest", limits.FOREST, limits.FOREST_LINES)
+        text = decode_lines(stream, name_of(path), max_length=longest)
+        lines = not_idle(allowance.numbered(text))
         format, lines = (asked, lines) if asked else _detect(lines)
         for forest in _READERS[format](lines, symbols, asked):
             yield forest
@@ -200,7 +203,7 @@ def write_forests(
         if format == Format.BINARY:
             stream.writelines(binary.write(forests))
             return
-        longest = limits.CHARACTERS if format == Format.CDEC else limits.LINE
+        longest = limits.FOREST if format == Format.CDEC else limits.FOREST_LINE
         for line in _TEXT_WRITERS[Format(format)](forests):
             if len(line) > longest:
                 raise InputError(
@@ -213,6 +216,6 @@ def write_forests(
 def _readable(forest: Forest) -> Forest:
     """Keeps a writer from making a file that could not be read."""
     graph = forest.graph
-    limits.check_shape(graph.num_edges, graph.tails.shape[1], graph.num_nodes)
+    check_shape(graph.num_edges, graph.tails.shape[1], graph.num_nodes)
     check_growth(forest)
     return forest

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from semiring import limits
 from semiring.core.hypergraph import Hypergraph
 from semiring.files import InputError
 from semiring.forests.forest import Forest, feature_matrix
@@ -28,7 +29,6 @@ _ASIDE = re.compile(r"[-+0-9.,e\s]*+|\s*WordScores=.*")
 # cdec's separator follows a value. Elsewhere a semicolon is part of a name.
 _SEMICOLON = re.compile(rf"(?<![^\s=;])((?>{NUMBER}))\s*+;[\s;]*+")
 _TOTAL = "total"
-_MAX_SKIPPED = 100_000
 
 
 class _Hypothesis(NamedTuple):
@@ -48,11 +48,11 @@ def read(lines: Lines) -> Iterator[Forest]:
         sentence = rows[0].sentence
         skipped = range(previous + 1, sentence)
         num_skipped += len(skipped)
-        if skipped.start > sentence or num_skipped > _MAX_SKIPPED:
+        if skipped.start > sentence or num_skipped > limits.SKIPPED_IDS:
             place = f"follows sentence {previous}" if previous >= 0 else "comes first"
             raise InputError(
                 f"line {rows[0].line}: sentence {sentence} {place}; ids must rise from 0, and "
-                f"skip at most {_MAX_SKIPPED:,} in all (to merge lists, use sort -s -n -k1,1)"
+                f"skip at most {limits.SKIPPED_IDS:,} in all (to merge lists, use sort -s -n -k1,1)"
             )
         possible = [row for row in rows if row.features[_TOTAL] > -math.inf] or rows
         features, names = feature_matrix([row.features for row in possible])

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 
+from semiring import limits
 from semiring.files import InputError
 from semiring.forests.forest import Forest
 from semiring.formats import arcs as lattices
@@ -13,7 +14,6 @@ from semiring.formats.arcs import Arc
 from semiring.formats.text import NUMBER, Lines, is_index, located, parse_index, parse_score
 
 _EPSILON = "*EPS*"
-_MAX_SCORES = 1000
 _LOOKAHEAD = 1000  # The lattices that are searched for a sign of what their scores are.
 _STRING = r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\""""
 _SPARSE = re.compile(rf"""([^\s,()='"{{}}][^\s,()=]*+)=({NUMBER})""")  # Moses's name=1.
@@ -124,8 +124,8 @@ def _add_arc(lattice: _Lattice, source: int, match: re.Match[str], has_distance:
     def fail(problem: str) -> InputError:
         return InputError(f"line {number}, column {match.start() + 1}: {problem}")
 
-    if match["scores"].count(",") > _MAX_SCORES:
-        raise fail(f"an arc passes the limit of {_MAX_SCORES:,} scores")
+    if match["scores"].count(",") > limits.ARC_SCORES:
+        raise fail(f"an arc passes the limit of {limits.ARC_SCORES:,} scores")
     scores = match["scores"].split(",")[1:] if has_distance else [match["last"]]
     distance = parse_index(match["last"], number, "a distance") if has_distance else 1
     if not distance:

@@ -3,10 +3,11 @@
 import contextlib
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
+from semiring import limits
+from semiring.allowance import Allowance
 from semiring.files import InputError, PathLike, read_lines
-from semiring.formats import limits
 
 Lines = Iterator[tuple[int, str]]
 
@@ -17,39 +18,26 @@ _NUMBER = re.compile(NUMBER)
 _FIELD = re.compile(r"[^ \t]+")
 
 
-class Allowance:
-    """Limits the text that a reader can gather before it is done with `what`."""
-
-    def __init__(self, what: str, lines: int | None = None, characters: int | None = None) -> None:
-        self._what = what
-        self._most = lines or limits.LINES, characters or limits.CHARACTERS
-        self.renew()
-
-    def renew(self) -> None:
-        self._lines, self._characters = self._most
-
-    def numbered(self, lines: Iterable[str], comments: tuple[str, ...] = ("#",)) -> Lines:
-        """Blank lines and comments give nothing, so they have a lower limit of their own."""
-        idle = 0
-        for number, line in enumerate(lines, 1):
-            self._lines, self._characters = self._lines - 1, self._characters - len(line)
-            if self._lines < 0 or self._characters < 0:
-                most, size = self._most
-                limit = f"{most:,} lines" if self._lines < 0 else f"{size:,} characters"
-                raise InputError(f"line {number}: {self._what} passes the limit of {limit}")
-            text = line.lstrip()
-            idle += 1 if not text or text.startswith(comments) else -limits.IDLE_FOR_A_LINE
-            if idle > limits.IDLE_LINES:
-                raise InputError(
-                    f"line {number}: blank lines and comments pass the limit of "
-                    f"{limits.IDLE_LINES:,}; is this the right file?"
-                )
-            yield number, line
+def not_idle(lines: Lines, comments: tuple[str, ...] = ("#",)) -> Lines:
+    """Blank lines and comments give nothing, so they have a low limit of their own."""
+    idle = 0
+    for number, line in lines:
+        text = line.lstrip()
+        idle += 1 if not text or text.startswith(comments) else -limits.IDLE_FOR_A_LINE
+        if idle > limits.IDLE_LINES:
+            raise InputError(
+                f"line {number}: blank lines and comments pass the limit of "
+                f"{limits.IDLE_LINES:,}; is this the right file?"
+            )
+        yield number, line
 
 
-def short_lines(path: PathLike, *most: int) -> Lines:
+def short_lines(
+    path: PathLike, size: int = limits.FOREST, count: int = limits.FOREST_LINES
+) -> Lines:
     """The lines of a file that is held whole: weights, references or symbols."""
-    return Allowance("the file", *most).numbered(read_lines(path, max_length=limits.SHORT_LINE))
+    allowance = Allowance("the file", size, count)
+    return not_idle(allowance.numbered(read_lines(path, max_length=limits.LINE)))
 
 
 @contextlib.contextmanager

@@ -11,15 +11,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from semiring import limits
+from semiring.allowance import Allowance
 from semiring.files import InputError, PathLike, name_of, read_lines
-from semiring.formats.text import Allowance, in_file, is_number, parse_index
+from semiring.formats.text import in_file, is_number, not_idle, parse_index
 from semiring.graphical.factor_graph import FactorGraph
 
-MAX_STATES = 10_000_000  # The variables times the largest cardinality, and also the factors.
-MAX_ENTRIES = 100_000_000  # Of all the tables together.
-MAX_ARITY = 30
-_LONGEST_FIELD = 1000
-_MAX_LINES, _MAX_CHARACTERS = 2 * MAX_ENTRIES, 2**31
 _ROUNDING = 0.011  # How far from 1 a distribution may sum, as 0.33 0.33 0.33 does.
 _FIELD = re.compile(r"\S+")
 _COMMENT = re.compile(r"\s*c(\s|$)")
@@ -61,10 +58,10 @@ class _Tokens:
 
     def __init__(self, path: PathLike) -> None:
         self.line = 1
-        allowance = Allowance("the file", _MAX_LINES, _MAX_CHARACTERS)
+        allowance = Allowance("the file", limits.UAI_FILE, limits.UAI_LINES)
         self._fields: Iterator[tuple[int, str]] = (
             (number, field[0])
-            for number, line in allowance.numbered(read_lines(path), ("#", "c"))
+            for number, line in not_idle(allowance.numbered(read_lines(path)), ("#", "c"))
             if not _COMMENT.match(line)
             for field in _FIELD.finditer(line.partition("#")[0])
         )
@@ -79,8 +76,8 @@ class _Tokens:
         self.line, field = next(self._fields, (self.line, ""))
         if not field:
             self.fail(f"the file ends before {what}; is it truncated?")
-        if len(field) > _LONGEST_FIELD:
-            self.fail(f"{what} is over the limit of {_LONGEST_FIELD:,} characters")
+        if len(field) > limits.UAI_FIELD:
+            self.fail(f"{what} is over the limit of {limits.UAI_FIELD:,} characters")
         return field
 
     def index(self, what: str, limit: float = math.inf) -> int:
@@ -109,23 +106,27 @@ def _model(tokens: _Tokens) -> FactorGraph:
     kind = tokens.text("the word MARKOV or BAYES")
     if kind.upper() not in ("MARKOV", "BAYES"):
         tokens.fail(f"a UAI model starts with MARKOV or BAYES, not {kind[:40]!r}")
-    size = tokens.index("the number of variables", MAX_STATES)
+    size = tokens.index("the number of variables", limits.STATES)
     counts = [tokens.index(f"the cardinality of variable {i}") for i in range(size)]
     if not size or 0 in counts:
         tokens.fail(f"variable {counts.index(0)} has no states" if size else "there is no variable")
-    if size * max(counts) > MAX_STATES:
+    if size * max(counts) > limits.STATES:
         tokens.fail(
             f"{size:,} variables times a cardinality of {max(counts):,} is over the limit of "
-            f"{MAX_STATES:,}"
+            f"{limits.STATES:,}"
         )
     scopes, entries = [], 0
-    for factor in range(tokens.index("the number of factors", MAX_STATES)):
+    for factor in range(tokens.index("the number of factors", limits.STATES)):
         what = f"the scope of factor {factor}"
-        scope = [tokens.index(what) for _ in range(tokens.index(f"the size of {what}", MAX_ARITY))]
+        arity = tokens.index(f"the size of {what}", limits.ARITY)
+        scope = [tokens.index(what) for _ in range(arity)]
         if max(scope, default=0) >= size or len(set(scope)) < len(scope):
             tokens.fail(f"{what} is {scope}, but needs distinct variables from 0 to {size - 1}")
-        if (entries := entries + math.prod(counts[variable] for variable in scope)) > MAX_ENTRIES:
-            tokens.fail(f"with {what}, the tables are over the limit of {MAX_ENTRIES:,} entries")
+        entries += math.prod(counts[variable] for variable in scope)
+        if entries > limits.TABLE_ENTRIES:
+            tokens.fail(
+                f"with {what}, the tables are over the limit of {limits.TABLE_ENTRIES:,} entries"
+            )
         scopes.append(scope)
     tables = []
     for factor, scope in enumerate(scopes):
@@ -166,7 +167,7 @@ def _evidence(tokens: _Tokens, cardinalities: np.ndarray) -> dict[int, int]:
     if len(ahead) in (2, 4) and ahead[0][1] == "1" and ahead[0][0] < ahead[1][0]:
         tokens.index("the number of samples")
     observed: dict[int, int] = {}
-    count = tokens.index("the number of observed variables", MAX_STATES)
+    count = tokens.index("the number of observed variables", limits.STATES)
     for pair in range(count):
         variable, state = (tokens.index(f"observation {pair + 1} of {count}") for _ in range(2))
         if variable >= len(cardinalities):

@@ -4,8 +4,8 @@ import math
 import re
 from collections.abc import Mapping
 
+from semiring import limits
 from semiring.files import InputError, PathLike, name_of, write_atomically
-from semiring.formats import limits
 from semiring.formats.text import in_file, is_number, short_lines
 
 # A name holds no space, or `lm 0.5 0.2` would quietly become a weight for "lm 0.5".
@@ -15,7 +15,7 @@ _LINE = re.compile(r"([^ \t]+?)(?:[ \t]*=[ \t]+|[ \t]+|=)([^ \t=]+)")
 def read_weights(path: PathLike) -> dict[str, float]:
     """Reads `name value` or `name=value` lines. Blank lines and `#` comments are skipped."""
     weights: dict[str, float] = {}
-    lines, path = short_lines(path, limits.WEIGHTS_LINES, limits.WEIGHTS_CHARACTERS), name_of(path)
+    lines, path = short_lines(path, limits.FILE, limits.FILE_LINES), name_of(path)
     with in_file(path):
         for number, line in lines:
             line = line.strip(" \t")
@@ -40,8 +40,8 @@ def read_weights(path: PathLike) -> dict[str, float]:
 
 def write_weights(path: PathLike, weights: Mapping[str, float]) -> None:
     """Writes weights that `read_weights` gives back exactly, replacing the file once whole."""
-    if len(weights) > limits.WEIGHTS_LINES:
-        raise InputError(f"{len(weights):,} weights pass the limit of {limits.WEIGHTS_LINES:,}")
+    if len(weights) > limits.FILE_LINES:
+        raise InputError(f"{len(weights):,} weights pass the limit of {limits.FILE_LINES:,}")
     for name, value in weights.items():
         if not re.fullmatch(r"[^ \t\r\n#][^ \t\r\n]*", name):
             raise InputError(

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 from jax import lax
 
+from semiring import limits
 from semiring.core.schedule import extended
 from semiring.files import InputError
 from semiring.graphical import loops
@@ -18,7 +19,6 @@ from semiring.graphical.chains import MAX_R_HAT, check_run, r_hat
 from semiring.graphical.factor_graph import FactorGraph
 from semiring.graphical.flat import flat_layout, flat_scores
 
-_MAX_COUNTS = 2**28  # Of the visits of each chain to each state: several gigabytes in all.
 _PENALTIES = 0.5, 50.0  # What a hard zero costs as the first half of the burn-in starts and ends.
 
 
@@ -65,10 +65,10 @@ def gibbs(
     Works under `jit` and `vmap` if only scores and evidence are traced.
     """
     check_run(chains, sweeps, burn_in, "sweeps")
-    if chains * graph.unary.size > _MAX_COUNTS:
+    if chains * graph.unary.size > limits.VISIT_COUNTS:
         raise InputError(
             f"{chains:,} chains over {graph.unary.size:,} states are over the limit of "
-            f"{_MAX_COUNTS:,} counts; use fewer chains"
+            f"{limits.VISIT_COUNTS:,} counts; use fewer chains"
         )
     # An accelerator needs a loop of known length; a CPU had better not compile for each length.
     run = jax.jit(_run, static_argnums=3 if loops.on_cpu() else (3, 4, 5))

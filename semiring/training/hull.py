@@ -12,11 +12,11 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
+from semiring import limits
 from semiring.core.arguments import check_graph
 from semiring.core.best_edges import host_scores
 from semiring.core.derivations import Derivation
 from semiring.core.hypergraph import Hypergraph
-from semiring.core.ranking import MAX_DERIVATION_SIZE
 from semiring.core.semirings import Semiring
 from semiring.core.topology import Topology
 from semiring.files import InputError
@@ -111,7 +111,7 @@ def envelope_arrays(
     for segment in range(len(ends)):
         low = boundaries[segment - 1] if segment else -np.inf
         x = (low + boundaries[segment]) / 2 if segment < len(boundaries) else np.inf
-        stack, limit = [root], len(edges) + MAX_DERIVATION_SIZE
+        stack, limit = [root], len(edges) + limits.DERIVATION
         while stack:
             node = stack.pop()
             line = spans[node, 0]

@@ -12,13 +12,13 @@ import numpy as np
 import optax
 import scipy.optimize
 
+from semiring import limits
 from semiring.core.checks import check_positive, check_size
 from semiring.files import InputError
 from semiring.training.progress import progress_bar
 
 Objective = Callable[..., jax.Array]
 
-_MAX_NEWTON_FEATURES = 500
 _FLATTEST = 1e-5  # The least curvature that a Newton step divides by, relative to the greatest.
 _LBFGS = optax.lbfgs(linesearch=None)
 
@@ -139,9 +139,9 @@ def newton(*, max_steps: int = 100, tolerance: float = 1e-4) -> Minimizer:
 
 
 def _newton_update(gradient: Any, state: Any, params: Any = None, **extra: Any) -> Any:
-    if len(params) > _MAX_NEWTON_FEATURES:
+    if len(params) > limits.NEWTON_FEATURES:
         raise InputError(
-            f"Newton steps suit up to {_MAX_NEWTON_FEATURES} features, but there are "
+            f"Newton steps suit up to {limits.NEWTON_FEATURES} features, but there are "
             f"{len(params):,}; use L-BFGS"
         )
     product = jax.linearize(jax.grad(extra["value_fn"]), params)[1]

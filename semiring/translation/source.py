@@ -6,12 +6,12 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from semiring import limits
 from semiring.core.best_edges import has_derivation
 from semiring.files import InputError
 from semiring.forests.forest import Forest
 from semiring.formats import plf
 from semiring.formats.arcs import from_forest
-from semiring.translation import limits
 from semiring.translation.alignment.corpus import words_of
 from semiring.translation.settings import InputFormat
 
@@ -61,8 +61,8 @@ class Source:
     def parse(cls, line: str, input_format: str = "auto", number: int = 1) -> "Source":
         """From a line of text or of PLF. In text, whatever follows `|||` is a comment."""
         mode = InputFormat(input_format)
-        if len(line) > limits.LINE_LENGTH:
-            raise InputError(f"the line is over the limit of {limits.LINE_LENGTH:,} characters")
+        if len(line) > limits.LINE:
+            raise InputError(f"the line is over the limit of {limits.LINE:,} characters")
         if mode is InputFormat.AUTO and _PLF.match(line):
             return cls.of(plf.parse(line, number, moses=None))
         if mode in (InputFormat.PLF, InputFormat.MOSES_PLF):

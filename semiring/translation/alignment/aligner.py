@@ -10,6 +10,7 @@ import scipy.sparse
 import scipy.special
 from tqdm import tqdm
 
+from semiring import limits
 from semiring.files import InputError
 from semiring.translation.alignment.corpus import ParallelCorpus, Text
 from semiring.translation.alignment.lexicon import find_pair
@@ -17,7 +18,6 @@ from semiring.translation.alignment.lexicon import find_pair
 DEFAULT_TENSION = 2.5
 _NULL_PROBABILITY = 0.08
 _PRIOR = 0.01
-_MAX_TENSION = 100
 _FORWARD, _BACKWARD, _CHOSEN = 1, 2, 4
 
 _logger = logging.getLogger(__name__)
@@ -49,8 +49,8 @@ def align(
     """
     if iterations < 1:
         raise InputError(f"alignment needs at least 1 iteration, not {iterations}")
-    if not 0 <= tension <= _MAX_TENSION:
-        raise InputError(f"the tension must be from 0 to {_MAX_TENSION}, not {tension}")
+    if not 0 <= tension <= limits.TENSION:
+        raise InputError(f"the tension must be from 0 to {limits.TENSION}, not {tension}")
     lengths = np.stack([corpus.source.lengths, corpus.target.lengths])
     if long := np.count_nonzero(lengths.max(0) > max_length):
         _logger.warning(

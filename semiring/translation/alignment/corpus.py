@@ -8,15 +8,14 @@ from typing import Self
 
 import numpy as np
 
+from semiring import limits
 from semiring.files import InputError, PathLike, name_of, read_lines, write_atomically
 from semiring.forests.targets import Names
 from semiring.forests.yields import Sentence
 from semiring.formats.text import split_fields
-from semiring.translation import limits
 
 _LINK = r"[0-9]{1,9}-[0-9]{1,9}"
 _LINKS = re.compile(rf"[ \t]*(?:{_LINK}(?:[ \t]+|$))*")
-_MOST_POSITIONS = 2**31 - 2
 
 
 def words_of(sentence: Sentence) -> Sequence[str]:
@@ -45,7 +44,7 @@ class Text:
         for sentence in sentences:
             tokens.extend([ids.setdefault(word, len(ids)) for word in words_of(sentence)])
             offsets.append(len(tokens))
-        if len(tokens) + 2 * len(offsets) > _MOST_POSITIONS:
+        if len(tokens) + 2 * len(offsets) > limits.INDEX:
             raise InputError(f"{name} has over two thousand million words; use a part of it")
         return cls(Names(ids), np.array(tokens, np.int32), np.array(offsets, np.int64), name)
 
@@ -206,7 +205,7 @@ class ParallelCorpus:
 
 
 def _lines(path: PathLike) -> Iterator[str]:
-    return read_lines(path, max_length=limits.LINE_LENGTH)
+    return read_lines(path, max_length=limits.LINE)
 
 
 def _unequal(longer: str, more: int, shorter: str, fewer: int) -> InputError:

@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import scipy.sparse
 
+from semiring import limits
 from semiring.core.hypergraph import Hypergraph
 from semiring.files import InputError
 from semiring.forests.forest import Forest
 from semiring.forests.targets import Names, Targets
-from semiring.translation import limits
 from semiring.translation.chart.features import (
     IMPLICIT_WEIGHTS,
     PER_WORD,

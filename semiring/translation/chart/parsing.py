@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from semiring.translation import limits
+from semiring import limits
 from semiring.translation.compiling import FULL, capacities, helper, kernel, record
 from semiring.translation.grammar.rules import Grammar
 from semiring.translation.source import Source

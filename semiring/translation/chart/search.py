@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse.csgraph
 
-from semiring.translation import limits
+from semiring import limits
 from semiring.translation.chart.parsing import Chart
 from semiring.translation.compiling import FULL, capacities, helper, kernel, record
 from semiring.translation.lm.boundaries import BOUNDARY, combine

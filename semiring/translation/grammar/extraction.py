@@ -7,10 +7,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from semiring import storage
+from semiring import limits, storage
 from semiring.files import InputError, PathLike
 from semiring.forests.targets import Names
-from semiring.translation import limits
 from semiring.translation.alignment.corpus import ParallelCorpus
 from semiring.translation.alignment.lexicon import Lexicon, lexical_costs
 from semiring.translation.grammar.counting import FORMS, LEADING, TRAILING, count_rules, link_ranges

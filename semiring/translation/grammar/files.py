@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 
+from semiring import limits
 from semiring.files import (
     InputError,
     PathLike,
@@ -16,7 +17,6 @@ from semiring.files import (
     write_atomically,
 )
 from semiring.formats.text import is_number, split_fields
-from semiring.translation import limits
 from semiring.translation.grammar.rules import Grammar, Rule, rule_text
 from semiring.translation.grammar.scanner import NONTERMINAL, SLOT, bare_name, scan
 
@@ -62,7 +62,7 @@ def _read_blocks(path: PathLike, joshua_owner: str | None) -> list[Grammar]:
 
 
 def _rules(stream: io.BufferedReader, name: str, joshua_owner: str | None) -> Iterator[Rule]:
-    for number, line in enumerate(decode_lines(stream, name, max_length=limits.LINE_LENGTH), 1):
+    for number, line in enumerate(decode_lines(stream, name, max_length=limits.LINE), 1):
         if line.strip() and not line.lstrip().startswith("#"):
             try:
                 yield parse_rule(line, joshua_owner=joshua_owner)

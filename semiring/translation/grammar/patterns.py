@@ -2,9 +2,9 @@
 
 import collections
 
+from semiring import limits
 from semiring.files import InputError
 from semiring.forests.targets import Names
-from semiring.translation import limits
 from semiring.translation.grammar.suffix_array import GAP
 from semiring.translation.source import Source
 

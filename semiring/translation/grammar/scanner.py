@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 import scipy.sparse
 
+from semiring import limits
 from semiring.files import InputError
 from semiring.forests.targets import Names
-from semiring.translation import limits
 from semiring.translation.compiling import kernel
 from semiring.translation.grammar.rules import Grammar, nonterminals
 
@@ -36,7 +36,7 @@ def scan(lines: bytes, joshua_owner: str | None) -> Grammar | None:
     offsets, numbers = np.empty((most + 1, _BARE), np.int32), np.empty_like(text)
     table, offsets[:2] = np.zeros(1 << most.bit_length(), np.int32), 0
     room = table, entries, tokens, offsets, numbers
-    count, distinct, size = _scan(text, joshua_owner is None, limits.LINE_LENGTH, *room)
+    count, distinct, size = _scan(text, joshua_owner is None, limits.LINE, *room)
     if count <= 0:
         return None
     offsets, entries = offsets[: count + 1].T, entries[:distinct]

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from semiring import limits
 from semiring.files import InputError, PathLike, read_lines, write_atomically
 from semiring.forests.targets import Names
 from semiring.formats.text import Lines, split_fields
-from semiring.translation import limits
 from semiring.translation.lm.automaton import (
     END,
     LOG_ZERO,
@@ -25,7 +25,6 @@ from semiring.translation.lm.automaton import (
 # The headings of IRSTLM's files that look like ARPA, but whose numbers are no log probabilities.
 _IRSTLM = re.compile(r"(?P<intermediate>iARPA)|qARPA[\s0-9]*")
 _COUNT = re.compile(r"ngram\s+([0-9]{1,4})\s*=\s*([0-9]{1,18})")
-_LONGEST_COMMENT = 10_000  # Lines before `\data\`.
 _INTERMEDIATE = (
     "this is IRSTLM's intermediate format, whose numbers are not yet interpolated; make an ARPA "
     "file of it with `compile-lm --text=yes IN OUT`"
@@ -47,7 +46,7 @@ class _Reader:
     def __init__(self, path: PathLike) -> None:
         self.path = path
         self.number, self.line = 0, ""
-        self.lines: Lines = enumerate(read_lines(path, max_length=limits.LINE_LENGTH), 1)
+        self.lines: Lines = enumerate(read_lines(path, max_length=limits.LINE), 1)
         self.ids = {word: position for position, word in enumerate(SPECIAL_WORDS)}
         self.words = list(SPECIAL_WORDS)
         self.numbers: list[array.array[int]] = []
@@ -58,7 +57,7 @@ class _Reader:
             self.next_line("a \\data\\ line, so it is no ARPA file")
             if match := _IRSTLM.fullmatch(self.line):
                 raise self.error(_INTERMEDIATE if match["intermediate"] else _QUANTISED)
-            if self.number > _LONGEST_COMMENT:
+            if self.number > limits.ARPA_PREAMBLE:
                 raise self.error("there is still no \\data\\ line, so this is no ARPA file")
         counts: list[int] = []
         while match := _COUNT.fullmatch(self.next_line()):

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
+from semiring import limits
 from semiring.files import InputError
 from semiring.forests.targets import Names
-from semiring.translation import limits
 from semiring.translation.compiling import helper, kernel
 
 SPECIAL_WORDS = ("<unk>", "<s>", "</s>")

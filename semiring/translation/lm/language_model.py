@@ -7,11 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from semiring import storage
+from semiring import limits, storage
 from semiring.files import InputError, PathLike, open_binary
 from semiring.forests.targets import Names
 from semiring.forests.yields import Sentence
-from semiring.translation import limits
 from semiring.translation.alignment.corpus import words_of
 from semiring.translation.lm import arpa, automaton
 from semiring.translation.lm.automaton import EMPTY, ROW, SPECIAL_WORDS, START, UNKNOWN, Ngrams

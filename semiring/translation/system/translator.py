@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from semiring import limits
 from semiring.core.best_edges import best_edges, host_scores
 from semiring.core.derivations import Derivation
 from semiring.files import InputError, PathLike
 from semiring.forests.forest import Forest
-from semiring.translation import limits
 from semiring.translation.chart import glue as added
 from semiring.translation.chart.decoder import Parse, decode
 from semiring.translation.chart.features import (

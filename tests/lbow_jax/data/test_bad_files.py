@@ -8,10 +8,11 @@ import zipfile
 import pytest
 
 from lbow_jax import InputError
-from lbow_jax.data import limits, mscoco
+from lbow_jax.data import mscoco
 from lbow_jax.data.groups import read_groups
 from lbow_jax.data.tokenizer import Tokenizer
 from lbow_jax.paraphrasing.table_column import open_table
+from semiring import limits
 from tests.lbow_jax.damage import damaged_bytes
 from tests.lbow_jax.workbooks import xlsx
 
@@ -69,7 +70,7 @@ def test_damaged_files_are_read_or_refused_by_name(tmp_path, name, content, read
 
 
 PAST_A_LIMIT = {
-    "line.tsv": ("a\t" + "b" * 1_000_000, "line 1: longer than the limit of 1,000,000"),
+    "line.tsv": ("a\t" + "b" * 2**20, "line 1: longer than the limit of 1,048,576"),
     "cell.csv": ('a,b\nc,"' + "d\n" * 70_000, "line 2: .*field limit .131072"),
     "wide.tsv": ("a\t" * 1001, "line 1: over the limit of 1,000 cells"),
     "wide.jsonl": (json.dumps(["a"] * 1001), "line 1: over the limit of 1,000 cells"),
@@ -89,14 +90,14 @@ def test_limits(tmp_path, name):
 
 
 def test_a_file_is_measured_once_it_is_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_SIZE", 1000)
-    monkeypatch.setattr(limits, "MAX_LINES", 1000)
-    for text, unit in ((b"a\tb\n" * 500, "GB"), (b"\n" * 2000, "lines")):
+    monkeypatch.setattr(limits, "FILE", 1000)
+    monkeypatch.setattr(limits, "FILE_LINES", 1000)
+    for text, unit in ((b"a\tb\n" * 500, "characters"), (b"\n" * 2000, "lines")):
         (tmp_path / "a.gz").write_bytes(gzip.compress(text))
-        with pytest.raises(InputError, match=f"over the limit of .* {unit}"):
+        with pytest.raises(InputError, match=f"a.gz passes the limit of 1,000 {unit}"):
             read_groups(tmp_path / "a.gz")
     (tmp_path / mscoco.ARCHIVE.name).write_bytes(zipped(b" " * 2000))
-    with pytest.raises(InputError, match="over the limit"):
+    with pytest.raises(InputError, match="passes the limit of 1,000 bytes"):
         mscoco.read_captions(tmp_path, mscoco.TRAIN)
 
 

@@ -271,7 +271,7 @@ def test_settings_survive_a_round_trip_and_the_first_format_stays_readable(tmp_p
     [
         ("LanguageModel 1", "line 1"),
         ("[]", "Expected `object`"),
-        ("\n" * 1001, "limit of 1,000 lines"),
+        pytest.param("\n" * (2**18 + 1), "limit of 262,144 lines", id="blank lines"),
         ('{"version": 2, "method": "mbr"}', "version 2.*upgrade"),
         ('{"version": "1", "method": "mbr"}', "'1' is no format version"),
         ('{"version": true, "method": "mbr"}', "True is no format version"),

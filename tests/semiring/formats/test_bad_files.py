@@ -15,8 +15,9 @@ import pytest
 import safetensors.numpy
 
 import semiring as sr
+from semiring import limits
 from semiring.files import InputError
-from semiring.formats import binary, limits
+from semiring.formats import binary
 from semiring.formats.fst import read_symbols
 from tests.semiring.formats.test_reading import CDEC, SAMPLES
 
@@ -152,7 +153,7 @@ def doubling(levels):
 
 
 PAST_A_LIMIT = {
-    "63 levels": CDEC.replace("true", "[" * 99 + "]" * 99),
+    "100 levels": CDEC.replace("true", "[" * 100 + "]" * 100),
     "1,001 tails": CDEC.replace('"tail":[0]', f'"tail":{[0] * 1001}'),
     "nodes recur so often": doubling(40),
     "1,000 scores": "((('a'," + "0," * 1001 + "1),),)",
@@ -164,8 +165,8 @@ PAST_A_LIMIT = {
 
 @pytest.fixture
 def _small_allowance(monkeypatch):
-    monkeypatch.setattr(limits, "LINES", 30)
-    monkeypatch.setattr(limits, "CHARACTERS", 9000)
+    monkeypatch.setattr(limits, "FOREST_LINES", 30)
+    monkeypatch.setattr(limits, "FOREST", 9000)
 
 
 @pytest.mark.usefixtures("_small_allowance")
@@ -239,7 +240,7 @@ def test_the_rules_of_a_forest_are_limited_before_they_are_parsed(tmp_path, monk
 
 
 def test_what_could_not_be_read_is_not_written(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "LINE", 50)
+    monkeypatch.setattr(limits, "FOREST_LINE", 50)
     with pytest.raises(InputError, match="limit of 50 characters; use the binary format"):
         sr.write_forests(tmp_path / "a.plf", sr.Forest.from_edges([(0, [], "a" * 50)]))
     with pytest.raises(InputError, match="1,001 tails"):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from semiring import storage
+from semiring import limits, storage
 from semiring.files import InputError
 from semiring.translation import (
     Grammar,
@@ -22,7 +22,6 @@ from semiring.translation import (
     System,
     Translator,
     build_system,
-    limits,
     parse_rule,
     read_grammar,
     translate_lines,
@@ -168,7 +167,7 @@ def test_a_hash_table_with_no_free_row_would_be_searched_for_ever(system):
 
 def test_an_archive_of_endless_lines_is_no_manifest(system):
     (system / "system.json").write_bytes(gzip.compress(b"\n" * 10**7))
-    with pytest.raises(InputError, match="too long"):
+    with pytest.raises(InputError, match="passes the limit"):
         System.load(system)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import semiring as sr
+from semiring import limits
 from semiring.files import InputError
 from semiring.forests.yields import yields
 from semiring.translation import (
@@ -16,7 +17,6 @@ from semiring.translation import (
     Source,
     Span,
     Translator,
-    limits,
     parse_rule,
 )
 from semiring.translation.settings import SearchMethod

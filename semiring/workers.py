@@ -31,6 +31,12 @@ _CONNECT_SECONDS = 30
 _SMALLEST_MAPPED = 2**16
 
 
+def worker_count(jobs: int) -> int:
+    if jobs == 0 or jobs < -1:
+        raise InputError("jobs must be 1 or more, or -1 for every core")
+    return loky.cpu_count() if jobs < 0 else jobs
+
+
 class Workers:
     """Processes, a Dask cluster or an `Executor` of your own, for `translate_lines` to decode on.
 
@@ -54,9 +60,7 @@ class Workers:
         executor: Executor | None = None,
         preload: Sequence[str] = (),
     ) -> None:
-        if jobs == 0 or jobs < -1:
-            raise InputError("jobs must be 1 or more, or -1 for every core")
-        self._size = loky.cpu_count() if jobs < 0 else jobs
+        self._size = worker_count(jobs)
         self._executor, self._client, self._owned = executor, None, contextlib.ExitStack()
         if scheduler is not None:
             self._client = _connect(scheduler, self._owned)

@@ -22,9 +22,3 @@ def check_positive(**values: float) -> None:
     for name, value in values.items():
         if not 0 < value < math.inf:
             raise InputError(f"{name} must be above 0, not {value}")
-
-
-def check_jobs(jobs: int) -> None:
-    """Refuses the one number of workers that has no meaning."""
-    if jobs == 0:
-        raise InputError("jobs must be 1 or more, or -1 for every core")

@@ -6,11 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import loky
 import numpy as np
 
 from semiring.bleu import Sentence, corpus_bleu
-from semiring.core.checks import check_jobs
 from semiring.core.derivations import k_best
 from semiring.files import InputError
 from semiring.forests.feature_names import check_weights
@@ -18,6 +16,7 @@ from semiring.forests.forest import Forest, Weights, share_features
 from semiring.forests.yields import Words, spell
 from semiring.training.metrics import BLEU, Metric
 from semiring.training.progress import progress_bar
+from semiring.workers import worker_count
 
 _MAX_REMEMBERED = 2000  # Strings of one sentence.
 
@@ -217,8 +216,7 @@ class Corpus:
         self, function: Callable[[int], Any], *, jobs: int = 1, label: str | None = None
     ) -> list[Any]:
         """`function(index)` for each sentence, in `jobs` threads. A `label` shows progress."""
-        check_jobs(jobs)
-        results, size = [], loky.cpu_count() if jobs < 0 else jobs
+        results, size = [], worker_count(jobs)
         bar = progress_bar(label, len(self), show=label is not None)
         with bar, ThreadPoolExecutor(size) as threads:
             apply: Any = map if size == 1 else threads.map

@@ -8,10 +8,7 @@ The PyTorch baselines need the `benchmark` extra. Run it on a quiet machine.
 import importlib
 import os
 import sys
-from collections.abc import Sequence
 from pathlib import Path
-
-from absl import flags
 
 from experiments.support import cli
 from semiring.files import InputError
@@ -25,19 +22,19 @@ _SUITES = {
     "graphical": "graphical",
 }
 
-FLAGS = flags.FlagValues()
-flags.DEFINE_enum("suite", "all", ["all", *_SUITES], "What to time.", FLAGS)
-flags.DEFINE_list("presets", "small,paper", "training: the presets to time.", FLAGS)
-flags.DEFINE_string(
+FLAGS, define = cli.new_flags()
+define.choice("suite", "all", ["all", *_SUITES], "What to time.")
+define.listed("presets", "small,paper", "training: the presets to time.")
+define.string(
     "data_dir",
     None,
     "Folder with forests/, btec/ and graphical/uai/. Default: $LBOW_DATA_DIR, else generated data.",
-    FLAGS,
 )
-flags.DEFINE_bool("quick", False, "Use small sizes, to check that the benchmark runs.", FLAGS)
+define.switch("quick", False, "Use small sizes, to check that the benchmark runs.")
 
 
-def _benchmark() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     checkout = Path(__file__).parents[1]
     if not (checkout / "benchmarks/timings").is_dir():
         raise InputError("the benchmarks are not installed: run this in a clone of the repository")
@@ -47,10 +44,6 @@ def _benchmark() -> None:
     for suite in _SUITES if FLAGS.suite == "all" else [FLAGS.suite]:
         module = importlib.import_module(f"benchmarks.timings.{_SUITES[suite]}")
         module.run(FLAGS.presets if suite == "training" else data_dir, quick=FLAGS.quick)
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_benchmark, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

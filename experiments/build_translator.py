@@ -8,43 +8,37 @@ with `tune --model_dir`, and use it with `translate --model_dir`.
 """
 
 import logging
-from collections.abc import Sequence
 
 from absl import flags
 
 import semiring.translation as mt
 from experiments.support import cli
 
-FLAGS = flags.FlagValues()
-flags.DEFINE_string("source", None, "Sentences to translate from.", FLAGS, required=True)
-flags.DEFINE_string("target", None, "Their translations, line for line.", FLAGS, required=True)
-flags.DEFINE_string("output", None, "The system's folder.", FLAGS, required=True)
-flags.DEFINE_bool(
-    "overwrite", False, "Replace a system there; its weights become weights.N.", FLAGS
+FLAGS, define = cli.new_flags()
+define.string("source", None, "Sentences to translate from.", required=True)
+define.string("target", None, "Their translations, line for line.", required=True)
+define.string("output", None, "The system's folder.", required=True)
+define.switch("overwrite", False, "Replace a system there; its weights become weights.N.")
+define.string("alignments", None, "Lines of source-target links from 0: 0-0 1-2.")
+define.number("tension", 2.5, "Without --alignments: how much to favour the diagonal.", 0, 100)
+define.string("lm", None, "A language model in ARPA format, of any order.")
+define.integer("lm_order", 3, "Without --lm: the order to estimate.", 1, 100)
+define.strings("lm_text", [], "Without --lm: more target-language text.")
+define.strings(
+    "subsample_for", [], "Keep only the pairs that matter to this file of source sentences."
 )
-flags.DEFINE_string("alignments", None, "Lines of source-target links from 0: 0-0 1-2.", FLAGS)
-flags.DEFINE_float(
-    "tension", 2.5, "Without --alignments: how much to favour the diagonal.", 0, 100, FLAGS
-)
-flags.DEFINE_string("lm", None, "A language model in ARPA format, of any order.", FLAGS)
-flags.DEFINE_integer("lm_order", 3, "Without --lm: the order to estimate.", 1, 100, FLAGS)
-flags.DEFINE_multi_string("lm_text", [], "Without --lm: more target-language text.", FLAGS)
-flags.DEFINE_multi_string(
-    "subsample_for", [], "Keep only the pairs that matter to this file of source sentences.", FLAGS
-)
-flags.DEFINE_integer(
-    "subsample_examples", 20, "Pairs to keep for each of those sentences' n-grams.", 1, None, FLAGS
-)
-flags.DEFINE_integer("sample_size", 300, "Occurrences to examine of a phrase.", flag_values=FLAGS)
-flags.DEFINE_integer("max_span", 15, "Words of a phrase that rules come from.", flag_values=FLAGS)
-flags.DEFINE_integer("max_symbols", 5, "Symbols on a rule's source side.", flag_values=FLAGS)
-flags.DEFINE_integer("max_nonterminals", 2, "Nonterminals in a rule: 0 to 2.", flag_values=FLAGS)
-flags.DEFINE_bool("progress", True, "Show bars if standard error is a terminal.", FLAGS)
+define.integer("subsample_examples", 20, "Pairs to keep for each of those sentences' n-grams.", 1)
+define.integer("sample_size", 300, "Occurrences to examine of a phrase.")
+define.integer("max_span", 15, "Words of a phrase that rules come from.")
+define.integer("max_symbols", 5, "Symbols on a rule's source side.")
+define.integer("max_nonterminals", 2, "Nonterminals in a rule: 0 to 2.")
+define.switch("progress", True, "Show bars if standard error is a terminal.")
 
 _logger = logging.getLogger(__name__)
 
 
-def _build() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     for name in ("source", "target", "output", "alignments", "lm"):
         if FLAGS[name].value == "":
             raise flags.Error(f"--{name} is empty; it needs a path")
@@ -72,10 +66,6 @@ def _build() -> None:
         progress=FLAGS.progress,
     )
     _logger.info("wrote %s; next, run tune or translate with --model_dir=%s", *[FLAGS.output] * 2)
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_build, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

@@ -12,10 +12,8 @@ import collections
 import dataclasses
 import itertools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
-
-from absl import flags
 
 import semiring as sr
 from experiments.support import cli
@@ -23,31 +21,29 @@ from semiring.decoding.methods import Method
 from semiring.files import InputError
 from semiring.formats.names import Format
 
-FLAGS = flags.FlagValues()
-flags.DEFINE_string("forests", None, "The forests; - for standard input.", FLAGS, required=True)
-flags.DEFINE_enum("format", None, list(map(str, Format)), "Default: told from the content.", FLAGS)
-flags.DEFINE_string("symbols", None, "The words for OpenFst's or Kaldi's integer labels.", FLAGS)
-flags.DEFINE_string("weights", None, "File of `name value` lines. Default: the file's own.", FLAGS)
-flags.DEFINE_bool("allow_unknown", False, "Ignore weights of features that no forest has.", FLAGS)
-flags.DEFINE_enum("method", None, list(map(str, Method)), "The decoder. Default: viterbi.", FLAGS)
-flags.DEFINE_string("settings", None, "A file from --save_settings. Flags override it.", FLAGS)
-flags.DEFINE_float("scale", None, "Multiplies the scores. Default: 1.", flag_values=FLAGS)
-flags.DEFINE_list("interpolation", None, "Terms' weights, as in 2gram=1,words=0.5.", FLAGS)
-flags.DEFINE_integer(
-    "k", None, "List size. Default: 1000 derivations, 100 strings.", 1, None, FLAGS
+FLAGS, define = cli.new_flags()
+define.string("forests", None, "The forests; - for standard input.", required=True)
+define.choice("format", None, list(map(str, Format)), "Default: told from the content.")
+define.string("symbols", None, "The words for OpenFst's or Kaldi's integer labels.")
+define.string("weights", None, "File of `name value` lines. Default: the file's own.")
+define.switch("allow_unknown", False, "Ignore weights of features that no forest has.")
+define.choice("method", None, list(map(str, Method)), "The decoder. Default: viterbi.")
+define.string("settings", None, "A file from --save_settings. Flags override it.")
+define.number("scale", None, "Multiplies the scores. Default: 1.")
+define.listed("interpolation", None, "Terms' weights, as in 2gram=1,words=0.5.")
+define.integer("k", None, "List size. Default: 1000 derivations, 100 strings.", 1)
+define.integer("max_edges", None, "Budget for splitting. Default: 20000.", 1)
+define.switch("ids", False, "Start each line with the forest's id, or its index.")
+define.strings(
+    "references", None, "Each forest's references on a line, with tabs. Repeat to add more."
 )
-flags.DEFINE_integer("max_edges", None, "Budget for splitting. Default: 20000.", 1, None, FLAGS)
-flags.DEFINE_bool("ids", False, "Start each line with the forest's id, or its index.", FLAGS)
-flags.DEFINE_multi_string(
-    "references", None, "Each forest's references on a line, with tabs. Repeat to add more.", FLAGS
-)
-flags.DEFINE_enum("metric", "bleu", ["bleu", "wer"], "What to report and to tune for.", FLAGS)
-flags.DEFINE_bool("tune", False, "First tune the scale and interpolation on --references.", FLAGS)
-flags.DEFINE_list("scales", None, "Those that --tune tries. Default: doubling from 0.25.", FLAGS)
-flags.DEFINE_string("save_settings", None, "Where to write the decoder's settings.", FLAGS)
-flags.DEFINE_bool("divergence", False, "Print entropy and KL by order; decode nothing.", FLAGS)
-flags.DEFINE_integer("jobs", 1, "Worker processes; -1 for one on each core.", flag_values=FLAGS)
-flags.DEFINE_bool("progress", True, "Show bars if standard error is a terminal.", FLAGS)
+define.choice("metric", "bleu", ["bleu", "wer"], "What to report and to tune for.")
+define.switch("tune", False, "First tune the scale and interpolation on --references.")
+define.listed("scales", None, "Those that --tune tries. Default: doubling from 0.25.")
+define.string("save_settings", None, "Where to write the decoder's settings.")
+define.switch("divergence", False, "Print entropy and KL by order; decode nothing.")
+define.integer("jobs", 1, "Worker processes; -1 for one on each core.")
+define.switch("progress", True, "Show bars if standard error is a terminal.")
 
 _logger = logging.getLogger(__name__)
 
@@ -64,7 +60,8 @@ def divergence_table(divergence: "sr.Divergence") -> str:
     return f"Bits per word, counting the end symbol\n{table}"
 
 
-def _decode() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     if FLAGS.tune and not FLAGS.references:
         raise InputError("--tune needs --references, with a line for each forest")
     if FLAGS.scales and not FLAGS.tune:
@@ -186,10 +183,6 @@ def _with_weights(
     for forest in itertools.chain(held, forests):
         forest = sr.add_weighted_bigrams(forest, weights)
         yield forest, forest.scores([weights.get(name, 0.0) for name in forest.feature_names])
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_decode, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

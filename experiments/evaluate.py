@@ -7,24 +7,22 @@ The data flags default to those that the model was trained with, and the search 
 """
 
 import json
-from collections.abc import Sequence
-
-from absl import flags
 
 from experiments.support import cli, plugins, runtime, settings
 from lbow_jax.data.settings import DataConfig
 from lbow_jax.search.settings import SearchConfig
 
-FLAGS = flags.FlagValues()
+FLAGS, define = cli.new_flags()
 plugins.define_flag(FLAGS)
-flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)
-flags.DEFINE_enum("part", "test", ["test", "dev"], "Which held-out part to score.", FLAGS)
-flags.DEFINE_bool("json", False, "Print the object of metrics.json instead of a table.", FLAGS)
-settings.define_flags(DataConfig, FLAGS, dict.fromkeys(vars(DataConfig())))
+define.string("model_dir", None, "The model/ folder of a run.", required=True)
+define.choice("part", "test", ["test", "dev"], "Which held-out part to score.")
+define.switch("json", False, "Print the object of metrics.json instead of a table.")
+settings.define_flags(DataConfig, FLAGS, stored=True)
 settings.define_flags(SearchConfig, FLAGS)
 
 
-def _evaluate() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     runtime.cache_compilations()
     plugins.load(FLAGS)
     from lbow_jax.data.datasets import load_dataset
@@ -37,10 +35,6 @@ def _evaluate() -> None:
     evaluator = Evaluator(load_dataset(data, model.tokenizer), progress=True)
     metrics, _ = evaluator.evaluate(model, search, FLAGS.part)
     print(json.dumps(metrics, indent=2) if FLAGS.json else format_metrics(metrics))
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_evaluate, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import math
 import os
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from absl import flags
@@ -20,31 +20,23 @@ from absl import flags
 from experiments.support import cli
 from semiring.files import InputError
 
-FLAGS = flags.FlagValues()
-flags.DEFINE_string("model", None, "A MARKOV or BAYES model.", FLAGS, required=True)
-flags.DEFINE_string("evidence", None, "A count, then variable-state pairs.", FLAGS)
-flags.DEFINE_enum(
+FLAGS, define = cli.new_flags()
+define.string("model", None, "A MARKOV or BAYES model.", required=True)
+define.string("evidence", None, "A count, then variable-state pairs.")
+define.choice(
     "method",
     "exact",
     ["exact", "bp", "gibbs"],
     "Variable elimination, belief propagation or Gibbs sampling.",
-    FLAGS,
 )
-flags.DEFINE_integer("max_edges", 2**24, "exact: refuse a larger hypergraph.", 1, None, FLAGS)
-flags.DEFINE_float("damping", 0.5, "bp: the share of each old message to keep.", None, None, FLAGS)
-flags.DEFINE_integer("max_iterations", 1000, "bp: when to give up.", 0, 2**30, FLAGS)
-flags.DEFINE_float(
-    "tolerance",
-    None,
-    "bp: the change to stop at. Default: 1e-8, or 1e-4 in float32.",
-    0,
-    None,
-    FLAGS,
-)
-flags.DEFINE_integer("chains", 16, "gibbs: independent chains.", 2, None, FLAGS)
-flags.DEFINE_integer("sweeps", 2000, "gibbs: samples from each chain.", 4, 2**29, FLAGS)
-flags.DEFINE_integer("burn_in", 500, "gibbs: sweeps to discard first.", 0, 2**29, FLAGS)
-flags.DEFINE_integer("seed", 0, "gibbs: the random seed.", 0, 2**32 - 1, FLAGS)
+define.integer("max_edges", 2**24, "exact: refuse a larger hypergraph.", 1)
+define.number("damping", 0.5, "bp: the share of each old message to keep.")
+define.integer("max_iterations", 1000, "bp: when to give up.", 0, 2**30)
+define.number("tolerance", None, "bp: the change to stop at. Default: 1e-8, or 1e-4 in float32.", 0)
+define.integer("chains", 16, "gibbs: independent chains.", 2)
+define.integer("sweeps", 2000, "gibbs: samples from each chain.", 4, 2**29)
+define.integer("burn_in", 500, "gibbs: sweeps to discard first.", 0, 2**29)
+define.integer("seed", 0, "gibbs: the random seed.", 0, 2**32 - 1)
 
 _METHOD_FLAGS = {
     "exact": ["max_edges"],
@@ -56,7 +48,8 @@ _MANY_SHAPES = 100
 _logger = logging.getLogger(__name__)
 
 
-def _infer() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     for method, names in _METHOD_FLAGS.items():
         for name in names:
             if FLAGS[name].present and method != FLAGS.method:
@@ -162,10 +155,6 @@ def _log10(log_z: Any) -> float:
             "every assignment that agrees with it"
         )
     raise InputError(f"{FLAGS.model} gives weight 0 to every assignment")
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_infer, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

@@ -13,28 +13,25 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from absl import flags
-
 from experiments.support import cli, settings
 from lbow_jax.data.groups import Group
 from lbow_jax.data.settings import DATASETS, DataConfig
 from lbow_jax.data.tokenizer import Tokenizer
 from semiring.files import InputError, write_atomically
 
-FLAGS = flags.FlagValues()
-flags.DEFINE_string("output", None, "A folder for train.tsv, dev.tsv and test.tsv.", FLAGS)
-flags.DEFINE_integer("examples", 3, "Groups to show from each split.", 0, flag_values=FLAGS)
-flags.DEFINE_integer(
-    "max_length", None, "That of training. Default: the data set's.", 2, flag_values=FLAGS
-)
-flags.DEFINE_bool("json", False, "Print one JSON object instead of a table.", FLAGS)
+FLAGS, define = cli.new_flags()
+define.string("output", None, "A folder for train.tsv, dev.tsv and test.tsv.")
+define.integer("examples", 3, "Groups to show from each split.", 0)
+define.integer("max_length", None, "That of training. Default: the data set's.", 2)
+define.switch("json", False, "Print one JSON object instead of a table.")
 settings.define_flags(DataConfig, FLAGS)
 
 _log = logging.getLogger(__name__)
 _SHOWN = 5  # Sentences of a group.
 
 
-def _inspect() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     from lbow_jax.data.datasets import check_splits, read_splits
     from lbow_jax.data.splits import overlaps
 
@@ -98,10 +95,6 @@ def _format(summary: dict[str, dict[str, Any]]) -> str:
             more = [f"and {len(group) - _SHOWN:,} more"] if group[_SHOWN:] else []
             examples.append(f"{part + ':':<7}" + f"\n{'':<7}".join([*group[:_SHOWN], *more]))
     return "\n\n".join([tabulate(rows, header, "github", intfmt=","), *examples])
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_inspect, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

@@ -5,24 +5,21 @@
 The corpus is the model's training data, or the sentences of --input.
 """
 
-from collections.abc import Sequence
-
-from absl import flags
-
 from experiments.support import cli, plugins, runtime, settings
 from lbow_jax.data.settings import DataConfig
 from semiring.allowance import load_lines
 
-FLAGS = flags.FlagValues()
+FLAGS, define = cli.new_flags()
 plugins.define_flag(FLAGS)
-flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)
-flags.DEFINE_list("words", None, "The words, separated by commas.", FLAGS, required=True)
-flags.DEFINE_string("input", None, "File of sentences; - for standard input.", FLAGS)
-flags.DEFINE_integer("n", 10, "Neighbours of each word.", 1, flag_values=FLAGS)
-settings.define_flags(DataConfig, FLAGS, dict.fromkeys(vars(DataConfig())))
+define.string("model_dir", None, "The model/ folder of a run.", required=True)
+define.listed("words", None, "The words, separated by commas.", required=True)
+define.string("input", None, "File of sentences; - for standard input.")
+define.integer("n", 10, "Neighbours of each word.", 1)
+settings.define_flags(DataConfig, FLAGS, stored=True)
 
 
-def _list_neighbours() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     runtime.cache_compilations()
     plugins.load(FLAGS)
     from lbow_jax.data.datasets import load_dataset
@@ -40,10 +37,6 @@ def _list_neighbours() -> None:
     for word in filter(None, FLAGS.words):
         neighbours, occurrences = corpus_neighbours(model, sentences, word, FLAGS.n)
         print(f"{word} ({occurrences:,} times): {listing(neighbours)}")
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_list_neighbours, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import dataclasses
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from absl import flags
@@ -28,70 +28,50 @@ from semiring.files import InputError, read_lines, write_atomically
 if TYPE_CHECKING:
     from lbow_jax.paraphrasing.results import Result
 
-FLAGS = flags.FlagValues()
+FLAGS, define = cli.new_flags()
 plugins.define_flag(FLAGS)
-flags.DEFINE_string(
-    "model_dir", None, "A run's model/ folder, or a T5: a hub id or a folder.", FLAGS, required=True
+define.string(
+    "model_dir", None, "A run's model/ folder, or a T5: a hub id or a folder.", required=True
 )
-flags.DEFINE_string("prefix", None, "What a T5 reads ahead of each sentence.", FLAGS)
-flags.DEFINE_string("input", "-", "File of sentences; - for standard input.", FLAGS)
-flags.DEFINE_string(
-    "output", "-", "A file, written once all is done; - for standard output.", FLAGS
-)
-flags.DEFINE_string("encoding", "utf-8", "Encoding of input without a byte-order mark.", FLAGS)
-flags.DEFINE_integer("n", 1, "Most paraphrases of each sentence.", 1, flag_values=FLAGS)
-flags.DEFINE_string(
+define.string("prefix", None, "What a T5 reads ahead of each sentence.")
+define.string("input", "-", "File of sentences; - for standard input.")
+define.string("output", "-", "A file, written once all is done; - for standard output.")
+define.string("encoding", "utf-8", "Encoding of input without a byte-order mark.")
+define.integer("n", 1, "Most paraphrases of each sentence.", 1)
+define.string(
     "bag",
     None,
     'The whole bag ("dog ball park"), or edits of the planned one ("+dog -cat man=woman").',
-    FLAGS,
 )
-flags.DEFINE_multi_string(
-    "require", [], "Words or phrases that each output must have, separated by commas.", FLAGS
-)
-flags.DEFINE_multi_string(
-    "forbid", [], "Words or phrases that no output may have, separated by commas.", FLAGS
-)
-flags.DEFINE_bool(
-    "keep_names",
-    True,
-    "Protect names, and words that the model does not know.",
-    FLAGS,
-)
-flags.DEFINE_multi_string("protect", [], "A regular expression for more spans to keep.", FLAGS)
-flags.DEFINE_float(
+define.strings("require", [], "Words or phrases that each output must have, separated by commas.")
+define.strings("forbid", [], "Words or phrases that no output may have, separated by commas.")
+define.switch("keep_names", True, "Protect names, and words that the model does not know.")
+define.strings("protect", [], "A regular expression for more spans to keep.")
+define.number(
     "min_similarity",
     None,
     "Least cosine of the sentence embeddings, such as 0.8. Needs the extra `meaning`.",
-    flag_values=FLAGS,
 )
-flags.DEFINE_string("meaning_model", DEFAULT_MODEL, "The hub id or folder for that.", FLAGS)
-flags.DEFINE_bool("allow_copy", False, "Let a sentence be its own paraphrase.", FLAGS)
-flags.DEFINE_bool("explain", False, "Show each sentence's neighbours, bag and output.", FLAGS)
-flags.DEFINE_bool("json", False, "Print one JSON object for each line.", FLAGS)
-_TABLES = "Tables"
-flags.DEFINE_string(
+define.string("meaning_model", DEFAULT_MODEL, "The hub id or folder for that.")
+define.switch("allow_copy", False, "Let a sentence be its own paraphrase.")
+define.switch("explain", False, "Show each sentence's neighbours, bag and output.")
+define.switch("json", False, "Print one JSON object for each line.")
+_tables = cli.Definer(FLAGS, "Tables")
+_tables.string(
     "column",
     None,
     "Read the input as CSV or TSV, and paraphrase the column with this name. Without a header, "
     "give its number, from 1.",
-    FLAGS,
-    module_name=_TABLES,
 )
-flags.DEFINE_bool(
-    "as_rows", False, "Add a row for each paraphrase, instead of a column.", FLAGS, _TABLES
+_tables.switch("as_rows", False, "Add a row for each paraphrase, instead of a column.")
+_tables.switch(
+    "escape_formulas", True, "Put an apostrophe before a cell that a spreadsheet would run."
 )
-flags.DEFINE_bool(
-    "escape_formulas",
-    True,
-    "Put an apostrophe before a cell that a spreadsheet would run.",
-    FLAGS,
-    _TABLES,
-)
-settings.define_flags(SearchConfig, FLAGS, dict.fromkeys(vars(SearchConfig())))
+settings.define_flags(SearchConfig, FLAGS, stored=True)
 
 
-def _paraphrase() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     _check_table_flags()
     cli.check_output("output", FLAGS.output, [FLAGS.model_dir])
     if FLAGS.column is None:
@@ -175,10 +155,6 @@ def _write(texts: Iterable[str]) -> None:
         return
     with write_atomically(FLAGS.output) as stream:
         stream.writelines(map(str.encode, texts))
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_paraphrase, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

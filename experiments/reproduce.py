@@ -10,10 +10,7 @@ with status 75 while runs remain. The flags of `train` apply to every row.
 import logging
 import sys
 import time
-from collections.abc import Sequence
 from pathlib import Path
-
-from absl import flags
 
 from experiments.paper.rows import PUBLISHED, ROWS, parse_rows
 from experiments.support import cli, plugins, runtime, settings
@@ -23,23 +20,18 @@ from semiring.files import write_atomically
 
 UNFINISHED = 75  # EX_TEMPFAIL
 
-FLAGS = flags.FlagValues()
+FLAGS, define = cli.new_flags()
 plugins.define_flag(FLAGS)
-flags.DEFINE_list(
-    "rows", "all", f"Any of all, {', '.join(ROWS)}. ROW:N gives that row N seeds.", FLAGS
-)
-flags.DEFINE_integer("seeds", 1, "Seeds of each row, counted from 0.", 1, flag_values=FLAGS)
-flags.DEFINE_float(
-    "max_minutes", None, "Save a checkpoint and stop after this long.", 0, flag_values=FLAGS
-)
-flags.DEFINE_enum(
+define.listed("rows", "all", f"Any of all, {', '.join(ROWS)}. ROW:N gives that row N seeds.")
+define.integer("seeds", 1, "Seeds of each row, counted from 0.", 1)
+define.number("max_minutes", None, "Save a checkpoint and stop after this long.", 0)
+define.choice(
     "published",
     None,
     [*PUBLISHED, "none"],
     "Whose published figures to show. Default: the data set's.",
-    FLAGS,
 )
-flags.DEFINE_string("workdir", None, "Default: runs/DATASET-table-PRESET.", FLAGS)
+define.string("workdir", None, "Default: runs/DATASET-table-PRESET.")
 settings.define_training_flags(
     FLAGS,
     {
@@ -55,7 +47,8 @@ settings.define_training_flags(
 _log = logging.getLogger(__name__)
 
 
-def _reproduce() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     deadline = None if FLAGS.max_minutes is None else time.monotonic() + 60 * FLAGS.max_minutes
     seeds = parse_rows(FLAGS.rows, FLAGS.seeds)
     runtime.keep_freed_memory()
@@ -79,10 +72,6 @@ def _reproduce() -> None:
     with write_atomically(folder / "tables.md") as stream:
         stream.write(f"{tables}\n".encode())
     print(tables)
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_reproduce, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

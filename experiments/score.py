@@ -12,8 +12,6 @@ import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from absl import flags
-
 from experiments.support import cli, settings
 from lbow_jax.data.settings import DataConfig
 from lbow_jax.paraphrasing.meaning import DEFAULT_MODEL, Meaning
@@ -23,23 +21,20 @@ from semiring.files import InputError
 if TYPE_CHECKING:
     from lbow_jax.evaluation.systems import SystemScores
 
-FLAGS = flags.FlagValues()
-flags.DEFINE_string("sources", None, "File with one source a line.", FLAGS, required=True)
-flags.DEFINE_multi_string("outputs", None, "File of one system's outputs.", FLAGS, required=True)
-flags.DEFINE_multi_string(
+FLAGS, define = cli.new_flags()
+define.string("sources", None, "File with one source a line.", required=True)
+define.strings("outputs", None, "File of one system's outputs.", required=True)
+define.strings(
     "references",
     [],
     "File with a line for each source and tabs between references, or a table whose rows hold a "
     "source and its references.",
-    FLAGS,
 )
-flags.DEFINE_multi_string("protect", [], "Regular expression for more spans to keep.", FLAGS)
-flags.DEFINE_bool("meaning", True, "Measure meaning, which needs the extra of that name.", FLAGS)
-flags.DEFINE_string(
-    "meaning_model", DEFAULT_MODEL, "Hub id or folder of a sentence embedding model.", FLAGS
-)
-flags.DEFINE_integer("seed", 0, "Seed of the bootstrap.", 0, flag_values=FLAGS)
-flags.DEFINE_bool("json", False, "Print a list with an object for each --outputs.", FLAGS)
+define.strings("protect", [], "Regular expression for more spans to keep.")
+define.switch("meaning", True, "Measure meaning, which needs the extra of that name.")
+define.string("meaning_model", DEFAULT_MODEL, "Hub id or folder of a sentence embedding model.")
+define.integer("seed", 0, "Seed of the bootstrap.", 0)
+define.switch("json", False, "Print a list with an object for each --outputs.")
 _READING = {"encoding", "columns", "where", "group_by"}
 settings.define_flags(DataConfig, FLAGS, without=DataConfig.fields().keys() - _READING)
 for _name in _READING:  # There is no --dataset here.
@@ -48,7 +43,8 @@ for _name in _READING:  # There is no --dataset here.
 _log = logging.getLogger(__name__)
 
 
-def _score() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     from lbow_jax.evaluation.system_files import read_aligned
 
     compile_patterns(FLAGS.protect)
@@ -110,10 +106,6 @@ def _format(records: list[dict[str, Any]], copy: dict[str, float | None]) -> str
         parts.append(tabulate(rows, header, floatfmt="+.2f"))
     signatures = (f"{name}: {value}" for name, value in first["signatures"].items() if value)
     return "\n\n".join([*parts, "\n".join(signatures)])
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_score, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

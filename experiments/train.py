@@ -8,23 +8,21 @@ Writes WORKDIR/model/, metrics.json and report.html. The same command again resu
 """
 
 import logging
-from collections.abc import Sequence
-
-from absl import flags
 
 from experiments.support import cli, hosts, plugins, runtime, settings
 from lbow_jax.config import make_config
 
-FLAGS = flags.FlagValues()
+FLAGS, define = cli.new_flags()
 plugins.define_flag(FLAGS)
-flags.DEFINE_string("workdir", None, "Default: runs/DATASET-MODEL-PRESET.", FLAGS)
+define.string("workdir", None, "Default: runs/DATASET-MODEL-PRESET.")
 settings.define_training_flags(FLAGS)
 hosts.define_flags(FLAGS)
 
 _log = logging.getLogger(__name__)
 
 
-def _train() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     runtime.keep_freed_memory()
     runtime.cache_compilations()
     with hosts.joined(FLAGS):
@@ -47,10 +45,6 @@ def _train() -> None:
         _log.info("Training the %s preset on %s, in %s", preset, hardware, workdir)
         if metrics := train(config, workdir, progress=True):
             print(format_metrics(metrics))
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_train, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

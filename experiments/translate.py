@@ -8,11 +8,10 @@ is too long or fails is reported on standard error and gets an empty translation
 and the exit status is then 1.
 """
 
-import functools
 import logging
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,20 +21,24 @@ import semiring as sr
 from experiments.support import cli, translator_flags
 from semiring.files import read_lines
 
-FLAGS = flags.FlagValues()
-_string = functools.partial(flags.DEFINE_string, flag_values=FLAGS)
-_string("input", "-", "What to translate; - is standard input.")
-_string("weights", None, "A file of `name value` lines. Default: those of --model_dir.")
-flags.DEFINE_integer("jobs", 1, "Processes; -1 for every core.", flag_values=FLAGS)
-flags.DEFINE_integer("k_best", 0, "Print lists of this many translations.", 0, flag_values=FLAGS)
-flags.DEFINE_bool("distinct", True, "List strings; --nodistinct lists derivations.", FLAGS)
-_string("forests_out", None, "Write the forests here: in cdec's JSON for .json(l), else binary.")
-_string("grammars_out", None, "Write each line's rules in this folder: grammar.0, grammar.1, ...")
-flags.DEFINE_bool("progress", True, "Show a bar, if standard error alone is a terminal.", FLAGS)
-translator_flags.define(FLAGS)
+FLAGS, define = cli.new_flags()
+define.string("input", "-", "What to translate; - is standard input.")
+define.string("weights", None, "A file of `name value` lines. Default: those of --model_dir.")
+define.integer("jobs", 1, "Processes; -1 for every core.")
+define.integer("k_best", 0, "Print lists of this many translations.", 0)
+define.switch("distinct", True, "List strings; --nodistinct lists derivations.")
+define.string(
+    "forests_out", None, "Write the forests here: in cdec's JSON for .json(l), else binary."
+)
+define.string(
+    "grammars_out", None, "Write each line's rules in this folder: grammar.0, grammar.1, ..."
+)
+define.switch("progress", True, "Show a bar, if standard error alone is a terminal.")
+translator_flags.define_flags(FLAGS)
 
 
-def _translate() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     if FLAGS["distinct"].present and not FLAGS.k_best:
         raise flags.Error("--distinct and --nodistinct have no effect without --k_best")
     with translator_flags.start_workers(FLAGS) as workers:
@@ -86,10 +89,6 @@ def _printing(results: Iterator[Any], errors: list[str]) -> Iterator[Any]:
             if result.error:
                 errors.append(result.error)
             yield result.forest
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_translate, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

@@ -14,9 +14,7 @@ before and after go to standard output.
 """
 
 import logging
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from absl import flags
 
@@ -24,48 +22,38 @@ from experiments.support import cli, training_methods, translator_flags
 
 _logger = logging.getLogger(__name__)
 
-FLAGS = flags.FlagValues()
+FLAGS, define = cli.new_flags()
+define.string("forests", None, "Forests, lattices or n-best lists, in any format.")
+define.strings("references", [], "A line for each forest or input; files add up.")
+define.string("weights", None, "Where to start. Default: those of --forests or --model_dir.")
+define.string("output", None, "Where to write the tuned weights. Default: in --model_dir.")
+define.choice("method", "risk", list(training_methods.METHODS), "The training criterion.")
+define.integer("n_best", None, "Train on lists of this many strings, drawn in 3 rounds.", 1)
+define.integer("jobs", 1, "Threads for training, and processes for decoding; -1 for all.")
+define.switch("progress", True, "Show progress bars, if standard error is a terminal.")
 
+define = cli.Definer(FLAGS, "With --forests")
+define.string("format", None, "Their format, where the content leaves a doubt.")
+define.string("symbols", None, "The words for OpenFst's or Kaldi's integer labels.")
+define.choice("metric", "bleu", ["bleu", "wer"], "What to report, and what mert optimises.")
+define.string("loss_feature", None, "Instead of references: the feature with each edge's loss.")
+define.switch("allow_unknown", False, "Copy weights of features that no forest has.")
+define.switch("bigrams", False, "Add a feature for each target bigram.")
+define.string("plot", None, "An .svg, .png or .pdf of the annealing, or of error beside risk.")
+define.string("plot_feature", None, "mert, risk: the weight to plot. Default: the largest.")
 
-def _define_flags() -> None:
-    string, integer, number = flags.DEFINE_string, flags.DEFINE_integer, flags.DEFINE_float
-    switch, choice = flags.DEFINE_bool, flags.DEFINE_enum
-    at: dict[str, Any] = {"flag_values": FLAGS}
-    string("forests", None, "Forests, lattices or n-best lists, in any format.", **at)
-    flags.DEFINE_multi_string(
-        "references", [], "A line for each forest or input; files add up.", **at
-    )
-    string("weights", None, "Where to start. Default: those of --forests or --model_dir.", **at)
-    string("output", None, "Where to write the tuned weights. Default: in --model_dir.", **at)
-    choice("method", "risk", list(training_methods.METHODS), "The training criterion.", **at)
-    integer("n_best", None, "Train on lists of this many strings, drawn in 3 rounds.", 1, **at)
-    integer("jobs", 1, "Threads for training, and processes for decoding; -1 for all.", **at)
-    switch("progress", True, "Show progress bars, if standard error is a terminal.", **at)
+training_methods.define_flags(FLAGS)
 
-    at["module_name"] = "With --forests"
-    string("format", None, "Their format, where the content leaves a doubt.", **at)
-    string("symbols", None, "The words for OpenFst's or Kaldi's integer labels.", **at)
-    choice("metric", "bleu", ["bleu", "wer"], "What to report, and what mert optimises.", **at)
-    string("loss_feature", None, "Instead of references: the feature with each edge's loss.", **at)
-    switch("allow_unknown", False, "Copy weights of features that no forest has.", **at)
-    switch("bigrams", False, "Add a feature for each target bigram.", **at)
-    string("plot", None, "An .svg, .png or .pdf of the annealing, or of error beside risk.", **at)
-    string("plot_feature", None, "mert, risk: the weight to plot. Default: the largest.", **at)
-
-    training_methods.define(FLAGS)
-
-    at["module_name"] = "With --model_dir or --grammar"
-    string("input", None, "Sentences or lattices to decode.", **at)
-    integer("rounds", 8, "The most times to train and decode again.", 1, **at)
-    number("tolerance", 0.1, "Stop after two rounds that gain less BLEU.", 0, **at)
-
-
-_define_flags()
-_DECODING = ("input", "rounds", "tolerance", *translator_flags.define(FLAGS))
+define = cli.Definer(FLAGS, "With --model_dir or --grammar")
+define.string("input", None, "Sentences or lattices to decode.")
+define.integer("rounds", 8, "The most times to train and decode again.", 1)
+define.number("tolerance", 0.1, "Stop after two rounds that gain less BLEU.", 0)
+_DECODING = ("input", "rounds", "tolerance", *translator_flags.define_flags(FLAGS))
 _ONLY_FORESTS = ("format", "symbols", "metric", "allow_unknown", "bigrams", "plot", "plot_feature")
 
 
-def _tune() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     _check_flags()
     if FLAGS.forests:
         from experiments.support.tune_forests import tune
@@ -106,10 +94,6 @@ def _check_flags() -> None:
         inputs = [FLAGS.forests, FLAGS.symbols, *FLAGS.references]
         cli.check_output("output", FLAGS.output, inputs)
         cli.check_output("plot", FLAGS.plot, [*inputs, FLAGS.weights, FLAGS.output])
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_tune, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

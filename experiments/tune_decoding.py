@@ -11,8 +11,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from absl import flags
-
 from experiments.support import cli, plugins, runtime, settings
 from lbow_jax.data.settings import DataConfig
 from lbow_jax.search.settings import NOVELTIES, SearchConfig
@@ -21,21 +19,20 @@ from semiring.files import write_atomically
 if TYPE_CHECKING:
     from lbow_jax.training.decoder_choice import Trial
 
-FLAGS = flags.FlagValues()
+FLAGS, define = cli.new_flags()
 plugins.define_flag(FLAGS)
-flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)
-flags.DEFINE_enum("metric", "ibleu", ["ibleu", "bleu4"], "What to maximise.", FLAGS)
-flags.DEFINE_multi_float(
-    "novelty", list(NOVELTIES), "A novelty penalty to try; may be repeated.", 0, None, FLAGS
-)
-flags.DEFINE_integer("sentences", 2000, "Most development sentences.", 1, flag_values=FLAGS)
-flags.DEFINE_string("plot", None, "An SVG file for BLEU against self-BLEU.", FLAGS)
-settings.define_flags(DataConfig, FLAGS, dict.fromkeys(vars(DataConfig())))
+define.string("model_dir", None, "The model/ folder of a run.", required=True)
+define.choice("metric", "ibleu", ["ibleu", "bleu4"], "What to maximise.")
+define.numbers("novelty", list(NOVELTIES), "A novelty penalty to try; may be repeated.", 0)
+define.integer("sentences", 2000, "Most development sentences.", 1)
+define.string("plot", None, "An SVG file for BLEU against self-BLEU.")
+settings.define_flags(DataConfig, FLAGS, stored=True)
 _TUNED = ("decoder", "beam_size", "length_penalty", "novelty")
 settings.define_flags(SearchConfig, FLAGS, without=_TUNED)
 
 
-def _tune() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     runtime.keep_freed_memory()
     runtime.cache_compilations()
     plugins.load(FLAGS)
@@ -97,10 +94,6 @@ def _plot(trials: Sequence["Trial"], path: str) -> None:
     axes.legend(frameon=False)
     with write_atomically(path) as stream:
         figure.savefig(stream, format="svg", metadata={"Date": None})
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_tune, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

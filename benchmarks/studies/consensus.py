@@ -8,9 +8,6 @@ bootstrap intervals, and speeds count CPU time, so pin the command to one core.
 """
 
 import dataclasses
-from collections.abc import Sequence
-
-from absl import flags
 
 from experiments.support import cli, plugins, runtime, settings
 from lbow_jax.data.settings import DataConfig
@@ -18,18 +15,19 @@ from lbow_jax.search.settings import SearchConfig
 
 _TABLES = ("decoders", "bags", "names")
 
-FLAGS = flags.FlagValues()
+FLAGS, define = cli.new_flags()
 plugins.define_flag(FLAGS)
-flags.DEFINE_string("model_dir", None, "A model trained on likelihood.", FLAGS, required=True)
-flags.DEFINE_string("risk_dir", None, "That model, fine-tuned on risk.", FLAGS)
-flags.DEFINE_string("plain_dir", None, "names: its twin without --copy_from_source.", FLAGS)
-flags.DEFINE_multi_enum("table", list(_TABLES), _TABLES, "What to print.", FLAGS)
-flags.DEFINE_integer("sentences", None, "Use only the first this many.", 1, flag_values=FLAGS)
-flags.DEFINE_string("cache", None, "A folder that keeps outputs and times between runs.", FLAGS)
-settings.define_flags(DataConfig, FLAGS, dict.fromkeys(vars(DataConfig())))
+define.string("model_dir", None, "A model trained on likelihood.", required=True)
+define.string("risk_dir", None, "That model, fine-tuned on risk.")
+define.string("plain_dir", None, "names: its twin without --copy_from_source.")
+define.choices("table", list(_TABLES), _TABLES, "What to print.")
+define.integer("sentences", None, "Use only the first this many.", 1)
+define.string("cache", None, "A folder that keeps outputs and times between runs.")
+settings.define_flags(DataConfig, FLAGS, stored=True)
 
 
-def _study() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     runtime.keep_freed_memory()
     runtime.cache_compilations()
     plugins.load(FLAGS)
@@ -68,10 +66,6 @@ def _study() -> None:
         names["pointer"] = System(model, SearchConfig(rare_word_reward=0.0))
         differences = [("ibleu", name) for name in names]
         print(bench.table(names | {"pointer and reward": rows["greedy"]}, differences), flush=True)
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_study, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

@@ -12,8 +12,6 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from absl import flags
-
 from experiments.support import cli, plugins, runtime, settings
 from lbow_jax.data.settings import DataConfig
 from lbow_jax.paraphrasing.checks import negations
@@ -22,11 +20,11 @@ from lbow_jax.paraphrasing.spans import find_spans
 if TYPE_CHECKING:
     from lbow_jax import Model, Paraphraser
 
-FLAGS = flags.FlagValues()
+FLAGS, define = cli.new_flags()
 plugins.define_flag(FLAGS)
-flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)
-flags.DEFINE_integer("sentences", 1000, "How many test sentences.", 1, flag_values=FLAGS)
-settings.define_flags(DataConfig, FLAGS, dict.fromkeys(vars(DataConfig())))
+define.string("model_dir", None, "The model/ folder of a run.", required=True)
+define.integer("sentences", 1000, "How many test sentences.", 1)
+settings.define_flags(DataConfig, FLAGS, stored=True)
 
 
 class _Task(NamedTuple):
@@ -90,7 +88,8 @@ def measure(
     return rows
 
 
-def _study() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     runtime.cache_compilations()
     plugins.load(FLAGS)
     from tabulate import tabulate
@@ -102,10 +101,6 @@ def _study() -> None:
     model = paraphraser.model
     groups = load_dataset(settings.data_of(model.config.data, FLAGS), model.tokenizer).test
     print(tabulate(measure(paraphraser, groups, FLAGS.sentences), "keys", "github"))
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_study, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

@@ -13,18 +13,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from absl import flags
-
 import semiring as sr
 from benchmarks.corpora import data_folder, read_btec
 from experiments.decode import divergence_table
 from experiments.support import cli
 
-FLAGS = flags.FlagValues()
-flags.DEFINE_string("data_dir", None, "Has btec/ and lattices/. Default: $LBOW_DATA_DIR.", FLAGS)
-flags.DEFINE_enum("study", "all", ["all", "btec", "fisher", "htk"], "The tables to make.", FLAGS)
-flags.DEFINE_string("weights", None, "btec: weights tuned on dev. Default: minimum risk.", FLAGS)
-flags.DEFINE_integer("max_edges", 5000, "btec: the budget for splitting.", 1, None, FLAGS)
+FLAGS, define = cli.new_flags()
+define.string("data_dir", None, "Has btec/ and lattices/. Default: $LBOW_DATA_DIR.")
+define.choice("study", "all", ["all", "btec", "fisher", "htk"], "The tables to make.")
+define.string("weights", None, "btec: weights tuned on dev. Default: minimum risk.")
+define.integer("max_edges", 5000, "btec: the budget for splitting.", 1)
 
 _logger = logging.getLogger(__name__)
 
@@ -172,16 +170,13 @@ def _htk(folder: Path) -> None:
     _print_table("HTK: each output's length and exact probability, untuned", headers, lines)
 
 
-def _tables() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     data_dir = data_folder(FLAGS.data_dir)
     for place, study in (("btec", _btec), ("lattices/fisher", _fisher), ("lattices/htk", _htk)):
         folder = data_dir / place
         if FLAGS.study in ("all", folder.name):
             study(folder)
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_tables, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

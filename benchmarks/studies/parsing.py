@@ -8,13 +8,11 @@ The parser is given the treebank's tags. The score is the percentage of words wi
 import functools
 import itertools
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from absl import flags
 
 from benchmarks.studies import treebank
 from benchmarks.studies.conllu import TAGS, Document, Sentence
@@ -25,8 +23,9 @@ from semiring.core.quantities import viterbi
 from semiring.core.schedule import extended
 from semiring.structures.trees import DependencyTrees
 
-FLAGS = treebank.study_flags(rates=[0.05, 0.15], epochs=4)
-flags.DEFINE_integer("max_length", 20, "Leave out longer sentences.", 2, 100, FLAGS)
+FLAGS, define = cli.new_flags()
+treebank.define_flags(define, rates=[0.05, 0.15], epochs=4)
+define.integer("max_length", 20, "Leave out longer sentences.", 2, 100)
 
 _SIZE, _BATCH = 2**18, 8
 _NO_TAG = len(TAGS)  # That of the root, and of padding.
@@ -159,8 +158,9 @@ def study(max_length: int) -> treebank.Study:
     )
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(lambda: treebank.compare(study(FLAGS.max_length), FLAGS), FLAGS, __doc__, argv)
+@cli.command(FLAGS, __doc__)
+def main() -> None:
+    treebank.compare(study(FLAGS.max_length), FLAGS)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Runs paraphrasers on one test set, and tabulates their scores and paired differences."""
 
 import logging
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import joblib
 import numpy as np
 from tabulate import tabulate
 
+from benchmarks.clock import timed
 from lbow_jax.data.groups import Group
 from lbow_jax.data.tokenizer import Tokenizer
 from lbow_jax.evaluation import clean
@@ -38,8 +38,7 @@ class _Result(NamedTuple):
 
 def _timed(work: Callable[[Sequence[Any]], list[Any]], items: Sequence[Any]) -> tuple[Any, float]:
     work(items[:1])  # Compiles.
-    start = time.process_time()
-    return work(items), time.process_time() - start
+    return timed(lambda: work(items))
 
 
 def _remembered(key: Any, work: Callable[[], Any]) -> Any:

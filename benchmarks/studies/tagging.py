@@ -7,7 +7,6 @@ Each occurrence of a word is linked to the next, whatever their case. The chain 
 
 import functools
 import re
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -23,7 +22,8 @@ from semiring.core.schedule import extended
 from semiring.files import InputError
 from semiring.structures.sequences import LinearChain
 
-FLAGS = treebank.study_flags(rates=[0.1, 0.3], epochs=8)
+FLAGS, define = cli.new_flags()
+treebank.define_flags(define, rates=[0.1, 0.3], epochs=8)
 
 _TAGS, _ROWS = len(TAGS), 2**16
 _LONGEST_DOCUMENT = 30_000  # Every chain is as long as the longest, with 289 edges a word.
@@ -123,8 +123,9 @@ STUDY = treebank.Study(
 )
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(lambda: treebank.compare(STUDY, FLAGS), FLAGS, __doc__, argv)
+@cli.command(FLAGS, __doc__)
+def main() -> None:
+    treebank.compare(STUDY, FLAGS)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from absl import flags
 from tabulate import tabulate
 
 from benchmarks.studies.conllu import Document, read_conllu
+from experiments.support import cli
 from semiring import graphical
 from semiring.files import InputError
 
@@ -59,13 +60,11 @@ class Study(NamedTuple):
     iterations: int
 
 
-def study_flags(rates: list[float], epochs: int) -> flags.FlagValues:
-    values = flags.FlagValues()
-    flags.DEFINE_string("train_file", None, "CoNLL-U; a fifth is held out.", values, required=True)
-    flags.DEFINE_string("test_file", None, "CoNLL-U. Without it, only choose settings.", values)
-    flags.DEFINE_multi_float("rate", rates, "AdaGrad's learning rates to try.", 0, None, values)
-    flags.DEFINE_integer("epochs", epochs, "The most passes to try.", 1, None, values)
-    return values
+def define_flags(define: cli.Definer, rates: list[float], epochs: int) -> None:
+    define.string("train_file", None, "CoNLL-U; a fifth is held out.", required=True)
+    define.string("test_file", None, "CoNLL-U. Without it, only choose settings.")
+    define.numbers("rate", rates, "AdaGrad's learning rates to try.", 0)
+    define.integer("epochs", epochs, "The most passes to try.", 1)
 
 
 def compare(study: Study, options: flags.FlagValues) -> None:

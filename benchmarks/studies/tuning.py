@@ -9,7 +9,6 @@ settings, and the winning row, are chosen by BLEU on held-out folds of dev.
 import dataclasses
 import functools
 import logging
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,18 +16,19 @@ from typing import Any, NamedTuple
 from absl import flags
 
 import semiring as sr
+from benchmarks.clock import timed
 from benchmarks.corpora import data_folder, read_btec
 from experiments.support import cli, runtime
 
 _logger = logging.getLogger(__name__)
 _ROWS = ("mert", "n_best_risk", "risk", "annealed_risk", "large", "crf", "perceptron", "mira")
 
-FLAGS = flags.FlagValues()
-flags.DEFINE_string("data_dir", None, "The folder with btec/. Default: $LBOW_DATA_DIR.", FLAGS)
-flags.DEFINE_string("output", None, "A folder for each row's weights, and the two plots.", FLAGS)
-flags.DEFINE_list("rows", ",".join(_ROWS), "The rows to run, besides the untuned one.", FLAGS)
-flags.DEFINE_integer("folds", 2, "The folds of dev.", lower_bound=2, flag_values=FLAGS)
-flags.DEFINE_integer("jobs", 1, "Threads for line searches; -1 for every core.", flag_values=FLAGS)
+FLAGS, define = cli.new_flags()
+define.string("data_dir", None, "The folder with btec/. Default: $LBOW_DATA_DIR.")
+define.string("output", None, "A folder for each row's weights, and the two plots.")
+define.listed("rows", ",".join(_ROWS), "The rows to run, besides the untuned one.")
+define.integer("folds", 2, "The folds of dev.", lower_bound=2)
+define.integer("jobs", 1, "Threads for line searches; -1 for every core.")
 
 
 class _Row(NamedTuple):
@@ -60,17 +60,17 @@ class _Study:
 
     @functools.cached_property
     def split(self) -> tuple["sr.Corpus", float]:
-        return _timed(lambda: sr.with_bleu_losses(self.dev, self.start, progress=True))
+        return timed(lambda: sr.with_bleu_losses(self.dev, self.start, progress=True))
 
     @functools.cached_property
     def bigrams(self) -> tuple["sr.Corpus", float]:
         split = self.split[0]
-        return _timed(lambda: sr.with_bigram_features(split, self.start, progress=True))
+        return timed(lambda: sr.with_bigram_features(split, self.start, progress=True))
 
     @functools.cached_property
     def rewards(self) -> list[tuple[float, float]]:
         choose = functools.partial(sr.choose_word_reward, weights=self.start, progress=True)
-        found = [_timed(functools.partial(choose, self.split[0].subset(p))) for p in self.parts]
+        found = [timed(functools.partial(choose, self.split[0].subset(p))) for p in self.parts]
         _logger.info("word rewards of the folds, and of dev: %s", [reward for reward, _ in found])
         return found
 
@@ -95,9 +95,9 @@ class _Study:
             _logger.info("%s %s: held-out BLEU %.2f", name, setting or "", sr.bleu_score(totals))
             return float(sr.bleu_score(totals))
 
-        scores, choosing = _timed(lambda: list(map(held_out, row.settings)))
+        scores, choosing = timed(lambda: list(map(held_out, row.settings)))
         setting = row.settings[scores.index(max(scores))]
-        tuned, seconds = _timed(lambda: row.train(whole, self.start, progress=True, **setting))
+        tuned, seconds = timed(lambda: row.train(whole, self.start, progress=True, **setting))
         seconds += choosing if len(row.settings) > 1 else 0
         seconds += self.split[1] + self.rewards[-1][1] if row.uses_losses else 0
         seconds += self.bigrams[1] if row.uses_bigrams else 0
@@ -119,7 +119,8 @@ def _rows() -> dict[str, _Row]:
     }
 
 
-def _table() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     folder = data_folder(FLAGS.data_dir) / "btec"
     if unknown := set(FLAGS.rows) - set(_ROWS):
         raise flags.Error(f"--rows has {min(unknown)!r}, but the rows are {', '.join(_ROWS)}")
@@ -181,15 +182,6 @@ def _plot(study: _Study, results: dict[str, _Result], rows: dict[str, _Row], fol
     if "risk" in results:
         corpus, feature = study.training(rows["risk"], -1), study.dev.feature_names[0]
         save(sr.plot_line_search(corpus, study.start, feature), folder / "line_search.svg")
-
-
-def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
-    start = time.process_time()
-    return call(), time.process_time() - start
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_table, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from absl import flags
 from tabulate import tabulate
 
 from benchmarks.release import CHECKOUT, export_release
@@ -23,10 +22,10 @@ from benchmarks.timings import engine_forests
 from benchmarks.timings.engine import QUANTITIES, operands
 from experiments.support import cli
 
-FLAGS = flags.FlagValues()
-flags.DEFINE_string("data_dir", None, "The folder with forests/. Default: generated data.", FLAGS)
-flags.DEFINE_multi_enum("tables", ["first", "forests"], ["first", "forests"], "To print.", FLAGS)
-flags.DEFINE_integer("rounds", 3, "Turns of each side.", lower_bound=1, flag_values=FLAGS)
+FLAGS, define = cli.new_flags()
+define.string("data_dir", None, "The folder with forests/. Default: generated data.")
+define.choices("tables", ["first", "forests"], ["first", "forests"], "To print.")
+define.integer("rounds", 3, "Turns of each side.", lower_bound=1)
 
 _FIRST_GRADIENT = """
 import time, jax, numpy as np
@@ -40,7 +39,8 @@ print(time.perf_counter() - start, flush=True)
 """
 
 
-def _benchmark() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         sides = CHECKOUT, export_release(scratch / "release")
@@ -95,10 +95,6 @@ def _forests(sides: Sequence[Path], scratch: Path) -> Iterator[list[Any]]:
                 times = [_answer(side, f"{path}\t{name}\n") for side in turns]
                 ratios.append(min(times[::2]) / min(times[1::2]))
             yield [workload.name, graph.num_edges, *ratios]
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_benchmark, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from tabulate import tabulate
 
+from benchmarks.clock import timed
 from experiments import infer
 from experiments.support import runtime
 from semiring import graphical
@@ -32,9 +33,7 @@ def grid(rows: int, columns: int, states: int) -> graphical.FactorGraph:
 
 
 def _seconds(call: Callable[[], Any]) -> float:
-    start = time.process_time()
-    jax.block_until_ready(call())
-    return time.process_time() - start
+    return timed(lambda: jax.block_until_ready(call()))[1]
 
 
 def scaling(shapes: Sequence[tuple[int, int, int]]) -> list[dict[str, Any]]:

@@ -8,14 +8,12 @@ non-zero keeps its edge and its value, and moves to a column drawn at random.
 
 import dataclasses
 import functools
-from collections.abc import Sequence
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
-from absl import flags
 from tabulate import tabulate
 
 from benchmarks.corpora import data_folder, read_btec
@@ -30,8 +28,8 @@ from semiring.training.corpus import Corpus
 from semiring.training.losses import with_bleu_losses
 from semiring.training.risk import mean_risk
 
-FLAGS = flags.FlagValues()
-flags.DEFINE_string("data_dir", None, "The folder with btec/. Default: $LBOW_DATA_DIR.", FLAGS)
+FLAGS, define = cli.new_flags()
+define.string("data_dir", None, "The folder with btec/. Default: $LBOW_DATA_DIR.")
 
 
 def run(data_dir: Path, *, quick: bool = False) -> None:
@@ -73,8 +71,9 @@ def _spread(corpus: Corpus, width: int) -> Corpus:
     return Corpus(map(spread, corpus.forests), losses=corpus.losses)
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(lambda: run(data_folder(FLAGS.data_dir)), FLAGS, __doc__, argv)
+@cli.command(FLAGS, __doc__)
+def main() -> None:
+    run(data_folder(FLAGS.data_dir))
 
 
 if __name__ == "__main__":

@@ -5,14 +5,13 @@ The `btec/` folder holds the corpus with what fast_align, KenLM and cdec made of
 
 import tarfile
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from tabulate import tabulate
 
+from benchmarks.clock import timed
 from semiring.files import read_lines
 from semiring.translation.alignment.aligner import align
 from semiring.translation.alignment.corpus import ParallelCorpus
@@ -36,14 +35,14 @@ def run(data_dir: Path | None, *, quick: bool) -> None:
     sentences = [line for name in ("dev", "test") for line in read_lines(folder / f"{name}.zh")]
     _compile_everything()
 
-    corpus, reading = _timed(lambda: ParallelCorpus.read(*paths[:2]))
+    corpus, reading = timed(lambda: ParallelCorpus.read(*paths[:2]))
     if quick:
         corpus = corpus.select(np.arange(len(corpus)) < _QUICK_PAIRS)
         sentences = sentences[:_QUICK_SENTENCES]
-    aligned, aligning = _timed(lambda: align(corpus))
-    lm, estimating = _timed(lambda: estimate_language_model(corpus.target, 3))
-    index, indexing = _timed(lambda: CorpusIndex.build(aligned))
-    rules, extracting = _timed(lambda: sum(len(index.grammar_for(line)) for line in sentences))
+    aligned, aligning = timed(lambda: align(corpus))
+    lm, estimating = timed(lambda: estimate_language_model(corpus.target, 3))
+    index, indexing = timed(lambda: CorpusIndex.build(aligned))
+    rules, extracting = timed(lambda: sum(len(index.grammar_for(line)) for line in sentences))
     building = reading + aligning + estimating + indexing
 
     rows = [
@@ -69,11 +68,6 @@ def _compile_everything() -> None:
     corpus = ParallelCorpus.from_sentences(["a"], ["b"])
     CorpusIndex.build(align(corpus)).grammar_for("a")
     LanguageModel.from_ngrams({})
-
-
-def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
-    start = time.process_time()
-    return call(), time.process_time() - start
 
 
 def _link_agreement(ours: ParallelCorpus, theirs: ParallelCorpus) -> Iterator[tuple[str, str]]:

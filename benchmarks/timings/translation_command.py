@@ -13,10 +13,9 @@ import sys
 import tempfile
 import time
 import timeit
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
-from absl import flags
 from tabulate import tabulate
 
 import semiring.translation as mt
@@ -28,16 +27,17 @@ from semiring.files import read_lines
 
 _REPEATS, _GRAMMARS_READ = 3, 100
 
-FLAGS = flags.FlagValues()
-flags.DEFINE_string("data_dir", None, "The folder with btec/. Default: $LBOW_DATA_DIR.", FLAGS)
-flags.DEFINE_string("release", None, "A copy of the first release. Default: from git.", FLAGS)
-flags.DEFINE_string("work_dir", None, "Keep the system and its grammars here, to reuse.", FLAGS)
-flags.DEFINE_integer("sentences", 500, "Of the development set.", 1, 500, FLAGS)
+FLAGS, define = cli.new_flags()
+define.string("data_dir", None, "The folder with btec/. Default: $LBOW_DATA_DIR.")
+define.string("release", None, "A copy of the first release. Default: from git.")
+define.string("work_dir", None, "Keep the system and its grammars here, to reuse.")
+define.integer("sentences", 500, "Of the development set.", 1, 500)
 
 Row = tuple[str, str, float, float]
 
 
-def _benchmark() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     btec = data_folder(FLAGS.data_dir) / "btec"
     with tempfile.TemporaryDirectory() as name:
         scratch, work = Path(name), Path(FLAGS.work_dir or name).resolve()
@@ -115,10 +115,6 @@ def _commands(release: Path, work: Path, scratch: Path, lines: list[str]) -> Ite
     times = [[run(CHECKOUT, each, "system", 1)[0] for each in both] for _ in range(_REPEATS)]
     line, imports = map(min, zip(*times, strict=True))
     yield "one line, once compiled", "importing JAX and Numba", line, imports
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_benchmark, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

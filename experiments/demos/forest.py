@@ -3,19 +3,16 @@
 python -m experiments.demos.forest --steps=20
 """
 
-from collections.abc import Sequence
-
-from absl import flags
-
 from experiments.support import cli
 
-FLAGS = flags.FlagValues()
-_STEPS = flags.DEFINE_integer("steps", 20, "Gradient steps.", lower_bound=0, flag_values=FLAGS)
+FLAGS, define = cli.new_flags()
+_STEPS = define.integer("steps", 20, "Gradient steps.", lower_bound=0)
 
 _REFERENCE = "a cat on the mat"
 
 
-def _demonstrate() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     import jax
     import jax.numpy as jnp
     import numpy as np
@@ -48,10 +45,6 @@ def _demonstrate() -> None:
         updates, state = optimizer.update(risk(weights)[1], state)
         weights = jnp.asarray(optax.apply_updates(weights, updates))
     report(f"after {_STEPS.value} steps", weights)
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_demonstrate, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

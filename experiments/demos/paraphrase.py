@@ -5,18 +5,15 @@
 They are the first test sentences of its data that fit its length limit.
 """
 
-from collections.abc import Sequence
-
-from absl import flags
-
 from experiments.support import cli, plugins, runtime
 
-FLAGS = flags.FlagValues()
+FLAGS, define = cli.new_flags()
 plugins.define_flag(FLAGS)
-flags.DEFINE_string("model_dir", None, "The model/ folder of a run.", FLAGS, required=True)
+define.string("model_dir", None, "The model/ folder of a run.", required=True)
 
 
-def _show() -> None:
+@cli.command(FLAGS, __doc__)
+def main() -> None:
     runtime.cache_compilations()
     plugins.load(FLAGS)
     from lbow_jax.data.datasets import load_dataset
@@ -28,10 +25,6 @@ def _show() -> None:
     fitting = [text for text in unseen if len(model.tokenizer.split(text)) <= model.most_words]
     for result in paraphraser.stream(fitting[:3], n=2, explain=True):
         print(f"\n{result}")
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(_show, FLAGS, __doc__, argv)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import _thread
 import atexit
 import contextlib
+import functools
 import io
 import logging
 import os
@@ -23,13 +24,40 @@ LOGGERS = ("experiments", "lbow_jax", "semiring", "__main__")
 _INTERRUPTED = 130
 
 
+class Definer:
+    """absl's `DEFINE_` functions for one command. --help lists their flags under `title`."""
+
+    def __init__(self, flag_values: flags.FlagValues, title: str | None = None) -> None:
+        def bound(define: Any) -> Callable[..., Any]:
+            return functools.partial(define, flag_values=flag_values, module_name=title)
+
+        self.string, self.strings = bound(flags.DEFINE_string), bound(flags.DEFINE_multi_string)
+        self.number, self.numbers = bound(flags.DEFINE_float), bound(flags.DEFINE_multi_float)
+        self.choice, self.choices = bound(flags.DEFINE_enum), bound(flags.DEFINE_multi_enum)
+        self.integer, self.switch = bound(flags.DEFINE_integer), bound(flags.DEFINE_bool)
+        self.listed = bound(flags.DEFINE_list)
+
+
+def new_flags() -> tuple[flags.FlagValues, Definer]:
+    """A command's own flags, so that one process may import several commands."""
+    flag_values = flags.FlagValues()
+    return flag_values, Definer(flag_values)
+
+
+def command(
+    flag_values: flags.FlagValues, description: str | None
+) -> Callable[[Callable[[], None]], Callable[..., None]]:
+    """Turns a function into a `main`, which may be given its arguments as a list."""
+    return lambda work: functools.partial(run, work, flag_values, description)
+
+
 def run(
-    command: Callable[[], None],
+    work: Callable[[], None],
     flag_values: flags.FlagValues,
     description: str | None,
     argv: Sequence[str] | None = None,
 ) -> None:
-    """Parses `argv` (default: the command line) into `flag_values`, then calls `command`."""
+    """Parses `argv` (default: the command line) into `flag_values`, then calls `work`."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     try:
         with _interruptible():
@@ -40,7 +68,7 @@ def run(
             else:
                 _log_to_standard_error()
                 _parse(flag_values, arguments)
-                command()
+                work()
             sys.stdout.flush()
     except (Exception, KeyboardInterrupt) as error:
         if (ending := explain(error)) is None:

@@ -7,7 +7,6 @@ import socket
 import sys
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from absl import flags
 
@@ -19,16 +18,15 @@ _GRACE_SECONDS = 1
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    place: dict[str, Any] = {"flag_values": flag_values, "module_name": "Hosts"}
-    flags.DEFINE_bool(
+    define = cli.Definer(flag_values, "Hosts")
+    define.switch(
         "distributed",
         False,
         "Span the hosts of a Slurm, Open MPI, Kubernetes or TPU job. Elsewhere, see --coordinator.",
-        **place,
     )
-    flags.DEFINE_string("coordinator", None, "HOST:PORT, a free port of process 0.", **place)
-    flags.DEFINE_integer("num_processes", None, "Processes in all.", 1, **place)
-    flags.DEFINE_integer("process_id", None, "This one's number, from 0.", 0, **place)
+    define.string("coordinator", None, "HOST:PORT, a free port of process 0.")
+    define.integer("num_processes", None, "Processes in all.", 1)
+    define.integer("process_id", None, "This one's number, from 0.", 0)
 
 
 @contextlib.contextmanager

@@ -39,17 +39,16 @@ _TITLES = {
 def define_flags(
     section: type[Settings],
     flag_values: flags.FlagValues,
-    defaults: dict[str, Any] | None = None,
     without: Collection[str] = (),
+    stored: bool = False,
 ) -> None:
-    """A flag shows no default if a preset decides it, or if `defaults` maps it to None."""
+    """A flag shows no default if a preset decides it, or a `stored` model does."""
     title = _TITLES.get(section.__name__, "Settings")
     place: dict[str, Any] = {"flag_values": flag_values, "module_name": title}
     for name, field in section.fields().items():
         if name in without:
             continue
-        default = (defaults or {}).get(name, None if name in _FROM_PRESET else field.default)
-        default = None if default == () else default
+        default = None if stored or name in _FROM_PRESET or field.default == () else field.default
         if isinstance(field.type, enum.EnumType):
             choices: list[str] = [member.value for member in field.type.__members__.values()]
             flags.DEFINE_enum(name, default, choices, field.metadata["help"], **place)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from absl import flags
 
 import semiring as sr
-from experiments.support import runtime
+from experiments.support import cli, runtime
 
 _logger = logging.getLogger(__name__)
 
@@ -36,26 +36,24 @@ METHODS = {
 }
 
 
-def define(values: flags.FlagValues) -> None:
-    integer, number, choice = flags.DEFINE_integer, flags.DEFINE_float, flags.DEFINE_enum
-    at: dict[str, Any] = {"flag_values": values}
-    at["module_name"] = "The loss, for every method but mert"
-    number("precision", None, "Linear BLEU's unigram precision. Default: estimated.", **at)
-    number("ratio", None, "Linear BLEU's ratio between orders. Default: estimated.", **at)
-    number("word_reward", None, "Taken off for each word. Default: the best of five.", **at)
-    integer("max_edges", 200_000, "Prune a forest that splits into more edges.", 1, **at)
+def define_flags(values: flags.FlagValues) -> None:
+    define = cli.Definer(values, "The loss, for every method but mert")
+    define.number("precision", None, "Linear BLEU's unigram precision. Default: estimated.")
+    define.number("ratio", None, "Linear BLEU's ratio between orders. Default: estimated.")
+    define.number("word_reward", None, "Taken off for each word. Default: the best of five.")
+    define.integer("max_edges", 200_000, "Prune a forest that splits into more edges.", 1)
 
-    at["module_name"] = "The methods"
-    number("l2", 1.0, "risk, annealed_risk, crf: the pull towards --weights.", 0, **at)
-    choice("optimizer", "lbfgs", ["lbfgs", "adam", "newton"], "risk, annealed_risk, crf.", **at)
-    integer("max_steps", None, "Of --optimizer. Default: 100, or 300 for adam.", 0, **at)
-    number("learning_rate", None, "adam (0.1), perceptron (0.01), mira (0.01, at most).", **at)
-    number("temperature", 4.0, "annealed_risk: the first temperature.", 0.01, **at)
-    number("cooling", 0.5, "annealed_risk: the ratio of each temperature to the last.", **at)
-    integer("epochs", 10, "perceptron, mira: passes over the forests.", 1, **at)
-    integer("restarts", 2, "mert: further climbs from random points.", 0, **at)
-    flags.DEFINE_list("fixed", [], "mert: features whose weights must not move.", **at)
-    integer("seed", 0, "mert, perceptron, mira: the random seed.", 0, **at)
+    define = cli.Definer(values, "The methods")
+    define.number("l2", 1.0, "risk, annealed_risk, crf: the pull towards --weights.", 0)
+    define.choice("optimizer", "lbfgs", ["lbfgs", "adam", "newton"], "risk, annealed_risk, crf.")
+    define.integer("max_steps", None, "Of --optimizer. Default: 100, or 300 for adam.", 0)
+    define.number("learning_rate", None, "adam (0.1), perceptron (0.01), mira (0.01, at most).")
+    define.number("temperature", 4.0, "annealed_risk: the first temperature.", 0.01)
+    define.number("cooling", 0.5, "annealed_risk: the ratio of each temperature to the last.")
+    define.integer("epochs", 10, "perceptron, mira: passes over the forests.", 1)
+    define.integer("restarts", 2, "mert: further climbs from random points.", 0)
+    define.listed("fixed", [], "mert: features whose weights must not move.")
+    define.integer("seed", 0, "mert, perceptron, mira: the random seed.", 0)
 
 
 def idle_flags(values: flags.FlagValues) -> dict[str, str]:

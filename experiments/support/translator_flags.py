@@ -14,7 +14,7 @@ from absl import flags
 
 import semiring as sr
 import semiring.translation as mt
-from experiments.support import runtime
+from experiments.support import cli, runtime
 from semiring.files import InputError, PathLike, name_of
 from semiring.translation.grammar.dialects import Dialect, joshua_owners
 from semiring.translation.settings import InputFormat, Search, SearchMethod
@@ -23,13 +23,11 @@ from semiring.workers import Workers
 _logger = logging.getLogger(__name__)
 
 
-def define(values: flags.FlagValues) -> list[str]:
+def define_flags(values: flags.FlagValues) -> list[str]:
     """Defines all but `--input`, `--weights` and `--jobs`, and returns their names."""
     before = set(values)
-    model: dict[str, Any] = {"flag_values": values, "module_name": "The translator"}
-    string = functools.partial(flags.DEFINE_string, **model)
-    strings = functools.partial(flags.DEFINE_multi_string, **model)
-    choice = functools.partial(flags.DEFINE_enum, **model)
+    model = cli.Definer(values, "The translator")
+    string, strings, choice = model.string, model.strings, model.choice
     string("model_dir", None, "A folder from build_translator.")
     strings("grammar", [], "Instead: a file of rules, or a folder with grammar.N for each line.")
     string("lm", None, "A language model, ARPA or binary. Default: that of --model_dir, or none.")
@@ -40,19 +38,18 @@ def define(values: flags.FlagValues) -> list[str]:
     strings("rule_features", [], "MODULE:FUNCTION, which gives a Rule further features.")
     strings("span_features", [], "MODULE:FUNCTION, which gives a Source's Span further features.")
 
-    search: dict[str, Any] = model | {"module_name": "Its search"}
-    choice = functools.partial(flags.DEFINE_enum, **search)
-    count = functools.partial(flags.DEFINE_integer, lower_bound=0, **search)
-    choice("input_format", "auto", list(InputFormat), "Sentences or lattices.")
-    choice("search", "cube_pruning", list(SearchMethod), "The method.")
+    search = cli.Definer(values, "Its search")
+    count = functools.partial(search.integer, lower_bound=0)
+    search.choice("input_format", "auto", list(InputFormat), "Sentences or lattices.")
+    search.choice("search", "cube_pruning", list(SearchMethod), "The method.")
     count("pop_limit", None, "Edges a label and span; 0 for all. Default: 200, or 0 without an LM.")
-    flags.DEFINE_float(
+    search.number(
         "beam_width", None, "Drop what scores this far below the best. Default for beam: 4 times "
-        "the language model's weight.", 0, **search,
+        "the language model's weight.", 0,
     )  # fmt: skip
     count("span_limit", 15, "The most words under a rule other than glue; 0 for no limit.")
     count("max_length", 200, "Longer inputs are reported and get an empty line; 0 for 5,000.")
-    flags.DEFINE_string("scheduler", None, "Decode on the Dask cluster at this address.", **search)
+    search.string("scheduler", None, "Decode on the Dask cluster at this address.")
     return sorted(set(values) - before)
 
 

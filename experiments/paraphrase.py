@@ -19,10 +19,10 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from experiments.support import cli, plugins, runtime, settings
-from lbow_jax.data.limits import MAX_LINE_LENGTH
 from lbow_jax.paraphrasing.meaning import DEFAULT_MODEL
 from lbow_jax.paraphrasing.table_column import Table, open_table
 from lbow_jax.search.settings import SearchConfig
+from semiring import limits
 from semiring.files import InputError, read_lines, write_atomically
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ def _run(table: Table | None) -> None:
         )
 
     if table is None:
-        lines = read_lines(FLAGS.input, encoding=FLAGS.encoding, max_length=MAX_LINE_LENGTH)
+        lines = read_lines(FLAGS.input, encoding=FLAGS.encoding, max_length=limits.LINE)
         _write(map(_format, results(lines)))
         return
     _write(

@@ -1,6 +1,3 @@
-"""Two names from `semiring`, for the bags and for `paraphrase`."""
+"""The reader that the bags take their function words from."""
 
-from semiring.allowance import load_lines
-from semiring.limits import LINE as MAX_LINE_LENGTH
-
-__all__ = ["MAX_LINE_LENGTH", "load_lines"]
+from semiring.allowance import load_lines as load_lines

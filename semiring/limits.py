@@ -15,6 +15,7 @@ INDEX = 2**31 - 2  # Nodes of a graph, or words of a corpus, which are numbered 
 
 # The paraphraser.
 CELLS = 1_000  # Of a row, or sentences of a group. Its pairs grow with the square.
+SHEET_CELLS = 20_000_000  # From a sheet's corner to its farthest cell, as empty ones are held too.
 PATTERN, PATTERN_REPEATS = 10_000, 10_000  # A regular expression's length, and its counts' product.
 PATTERN_SECONDS = 2.0  # For it to match one text, as it may backtrack without end.
 SCORED_TOKENS = 1024  # Of a sentence for `log_prob`. Attention is quadratic in them.

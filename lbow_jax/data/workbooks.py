@@ -21,10 +21,20 @@ def load_sheet(path: PathLike) -> list[list[Any]]:
         with open(path, "rb") as stream:
             book = load_workbook(stream)
         shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-        sheets = {s: book.get_sheet_by_name(s).to_python(skip_empty_area=False) for s in shown}
+        sheets = {s: _rows(book.get_sheet_by_name(s), path) for s in shown}
     except (OSError, CalamineError, zipfile.BadZipFile, NotImplementedError) as error:
         raise InputError(f"cannot read {path} as a workbook: {error}") from None
     wide = [s for s in shown if any(len(row) - row.count("") > 1 for row in sheets[s])]
     if wide[1:]:
         raise InputError(f"{path} has several tables ({', '.join(wide)}): give each its own file")
     return sheets[wide[0]] if wide else next(filter(None, sheets.values()), [])
+
+
+def _rows(sheet: Any, path: PathLike) -> list[list[Any]]:
+    height, width = (last + 1 for last in sheet.end or (0, 0))
+    if height * width > limits.SHEET_CELLS:
+        raise InputError(
+            f"{path}: sheet {sheet.name} reaches row {height:,} and column {width:,}, over the "
+            f"limit of {limits.SHEET_CELLS:,} cells; delete any stray cell far from the table"
+        )
+    return sheet.to_python(skip_empty_area=False)

@@ -101,6 +101,22 @@ def test_a_file_is_measured_once_it_is_unpacked(tmp_path, monkeypatch):
         mscoco.read_captions(tmp_path, mscoco.TRAIN)
 
 
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([["stray"]], "sheet pairs reaches row 1,048,576 and column 16,384"),
+        ([["stray"], ["A cat sat.", "One cat sat."]], "limit"),
+    ],
+)
+def test_a_workbook_with_a_distant_cell_is_refused(tmp_path, rows, message):
+    near = zipfile.ZipFile(io.BytesIO(xlsx(pairs=rows)))
+    with zipfile.ZipFile(tmp_path / "a.xlsx", "w") as far:
+        for name in near.namelist():
+            far.writestr(name, near.read(name).replace(b'"A1"', b'"XFD1048576"'))
+    with pytest.raises(InputError, match=message):
+        read_groups(tmp_path / "a.xlsx")
+
+
 def test_a_cell_that_resembles_many_column_names_takes_no_time(tmp_path):
     cell = "paraphrase" * 60 + " it!"
     (tmp_path / "a.tsv").write_text(f"{cell}\tSo be it.")

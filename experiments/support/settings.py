@@ -48,7 +48,8 @@ def define_flags(
     for name, field in section.fields().items():
         if name in without:
             continue
-        default = None if stored or name in _FROM_PRESET or field.default == () else field.default
+        is_shown = not stored and name not in _FROM_PRESET and field.default != ()
+        default: Any = field.default if is_shown else None
         if isinstance(field.type, enum.EnumType):
             choices: list[str] = [member.value for member in field.type.__members__.values()]
             flags.DEFINE_enum(name, default, choices, field.metadata["help"], **place)

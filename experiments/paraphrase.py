@@ -142,9 +142,10 @@ def _check_table_flags() -> None:
 def _format(result: "Result") -> str:
     if FLAGS.json:
         return json.dumps(dataclasses.asdict(result), ensure_ascii=False) + "\n"
-    return (
-        f"{result}\n" if FLAGS.explain else "\t".join(result.paraphrases or [result.source])
-    ) + "\n"
+    if FLAGS.explain:
+        return f"{result}\n\n"
+    cells = [text.replace("\t", " ") for text in result.paraphrases]
+    return "\t".join(cells or [result.source]) + "\n"
 
 
 def _write(texts: Iterable[str]) -> None:

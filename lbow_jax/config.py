@@ -121,6 +121,7 @@ _FINE_TUNING_A_BACKBONE = {
     **{"learning_rate": 5e-4, "warmup_steps": 50, "average_decay": 0.99},
     **{"evaluate_every": 500, "max_steps": 1000, "max_epochs": 10},
 }
+_OF_ONE_FILE = ("dev_file", "test_file", "columns", "where", "group_by")  # Not for another.
 # Users' sentences are longer than captions, and full of names.
 _OWN_SENTENCES = {
     "max_length": 0,
@@ -153,10 +154,15 @@ def make_config(
 
     if preset not in PRESETS:
         raise InputError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
-    inherited = {}
+    inherited, dropped = {}, set()
     if origin is not None:
         same_data = overrides.get("dataset", origin.data.dataset) == origin.data.dataset
         inherited = origin.data.to_dict() if same_data else {}
+        if (
+            overrides.get("train_file")
+            and DataConfig(train_file=overrides["train_file"]).train_file != origin.data.train_file
+        ):
+            dropped = {key for key in _OF_ONE_FILE if inherited.pop(key, None)}
         inherited |= origin.model.to_dict() | origin.train.to_dict()
         inherited |= {"objective": TrainConfig.objective}
     given = {"dataset": DataConfig.dataset, "model": ModelConfig.model, **inherited, **overrides}
@@ -190,7 +196,7 @@ def make_config(
         sections[name] = section.from_dict({key: values.pop(key) for key in own})
     shape = BACKBONE_SETTINGS if given.get("backbone") else ()
     parts = {"bag_edits", "copy_from_source"} if given.get("init_from") else set()
-    chosen = frozenset({*automatic, *shape, *parts} - overrides.keys())
+    chosen = frozenset({*automatic, *shape, *parts, *dropped} - overrides.keys())
     if values:
         raise InputError(f"unknown settings: {', '.join(values)}")
     if not (sections["run"].max_steps or sections["run"].max_epochs):

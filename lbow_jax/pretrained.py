@@ -1,6 +1,7 @@
 """Reads and writes T5 in the layout of `transformers`, without that library, code or pickles."""
 
 import dataclasses
+import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from lbow_jax.trained import Model, Pieces, holds_model
 from semiring import storage
 from semiring.files import InputError, PathLike, read_lines
 
+_log = logging.getLogger(__name__)
 _CONFIG, _TOKENIZER, _WEIGHTS = "config.json", "tokenizer.json", "model.safetensors"
 _INDEX = f"{_WEIGHTS}.index.json"
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -105,6 +107,11 @@ def export(model: Model, folder: PathLike) -> None:
         **{"decoder_start_token_id": 0, "pad_token_id": 0, "eos_token_id": 1},
         "tie_word_embeddings": config.scale_outputs,  # This is what transformers scales by.
     }
+    if config.prefix:
+        description["task_specific_params"] = {
+            "paraphrase": {"prefix": f"{config.prefix.strip()} "}
+        }
+        _log.warning("transformers adds no prefix: put %r ahead of each sentence", config.prefix)
     arrays = t5.to_transformers(weights.named_leaves(model.params), config)
     sentinels = len(set(re.findall(r"<extra_id_\d+>", model.pieces.tokenizer)))
     tokenizer = {"tokenizer_class": "T5Tokenizer", "extra_ids": sentinels}

@@ -10,7 +10,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PAGES = {
+    path: path.read_text("utf-8")
+    for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]
+}
 WITH_EXAMPLES = sorted(path for path, text in PAGES.items() if "\n>>> " in text)
 
 
@@ -87,6 +90,8 @@ def test_links():
 
 def test_the_readme_lists_every_page():
     unlisted = {
-        page.name for page in PAGES if f"(docs/{page.name})" not in PAGES[ROOT / "README.md"]
+        page.name
+        for page in PAGES
+        if f"({page.relative_to(ROOT)})" not in PAGES[ROOT / "README.md"]
     }
     assert unlisted == {"README.md"}

@@ -114,6 +114,10 @@ class Codec:
         """What an automaton reads as the phrase goes by."""
         return self.encode(phrase, source)
 
+    def whole_ids(self, word: str) -> list[int]:
+        """The vocabulary's ids that are the word by themselves."""
+        return self.vocabulary.encode([word]) if self.knows(word) else []
+
     def alphabet(self, phrases: Collection[Symbols], room: int) -> Alphabet:
         """`room` is the number of ids past the vocabulary."""
         used = sorted({symbol for phrase in phrases for symbol in phrase})

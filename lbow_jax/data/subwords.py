@@ -58,7 +58,7 @@ class Subwords(Codec):
         return np.array(list(map(len, self._ids(list(map(text_of, sentences))))), int)
 
     def positions(self, source: Tokens) -> Sequence[int]:
-        text = " ".join(text_of(source).split())
+        text = _tidy(text_of(source))
         ends = [end for _, end in self._tokenizer.encode(text, add_special_tokens=False).offsets]
         starts, reached = [], 0
         for token in source:
@@ -97,6 +97,9 @@ class Subwords(Codec):
         """Lower-case letters between boundaries, so that other pieces or capitals hide nothing."""
         return tuple(_letters(f" {text_of(phrase)} "))
 
+    def whole_ids(self, word: str) -> list[int]:
+        return self._classes[1].get(_letters(f" {word}"), [])
+
     def alphabet(self, phrases: Collection[Symbols], room: int) -> Alphabet:
         generic, by_letters = self._classes
         classes = generic.copy()
@@ -118,9 +121,7 @@ class Subwords(Codec):
         return np.array(kinds, np.int32), ids
 
     def _ids(self, texts: Sequence[str]) -> list[list[int]]:
-        valid = (text.encode(errors="replace").decode() for text in texts)
-        spaced = [" ".join(text.split()) for text in valid]
-        found = self._tokenizer.encode_batch_fast(spaced, add_special_tokens=False)
+        found = self._tokenizer.encode_batch_fast(list(map(_tidy, texts)), add_special_tokens=False)
         return [[max(index, PAD) + 1 for index in own.ids] for own in found]
 
     def _text(self, ids: Sequence[int]) -> str:
@@ -137,6 +138,10 @@ def read_tokenizer(description: str) -> tokenizers.Tokenizer:
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return tokenizer
+
+
+def _tidy(text: str) -> str:
+    return " ".join(text.encode(errors="replace").decode().split())
 
 
 def _letters(text: str) -> str:

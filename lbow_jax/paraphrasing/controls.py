@@ -1,6 +1,7 @@
 """What a user may ask of a paraphrase, and the words to require or forbid among that."""
 
 import copy
+import itertools
 import logging
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -22,6 +23,7 @@ COMMA = re.compile(r"(?<!\d),|,(?!\d{3})")  # Not that of 1,000.
 
 _log = logging.getLogger(__name__)
 _MOST_TRANSITIONS = 2**21
+_MOST_SPELT = 16
 
 
 @dataclass(frozen=True)
@@ -116,10 +118,14 @@ class Constraints:
                 f"cannot require {_quoted(phrase)}: the model does not know "
                 f"{missing(phrase)[0]!r}{also}"
             )
-        possible = symbols(p for p in self.forbidden if len(p) <= most + 1 and not missing(p))
-        # A phrase of one id needs no state.
-        banned = [*banned, *(phrase[0] for phrase in possible if len(phrase) == 1)]
-        tracked = sorted({phrase for phrase in possible if len(phrase) > 1})
+        possible = [p for p in self.forbidden if len(p) <= most + 1 and not missing(p)]
+        words = [phrase[0] for phrase in possible if len(phrase) == 1]
+        # A whole id needs no state. Following every spelling of many words would take too many, so
+        # the check of the written text has to catch those in pieces.
+        banned = [*banned, *(index for word in words for index in codec.whole_ids(word))]
+        spelt = bool(self._model.pieces) and len(words) <= _MOST_SPELT
+        is_tracked = (len(p) > 1 or spelt or not codec.knows(p[0]) for p in possible)
+        tracked = sorted(set(symbols(itertools.compress(possible, is_tracked))))
         rules = Rules(symbols(self.required), tracked, symbols(ordered))
         if not (any(rules) or banned):
             return None

@@ -45,20 +45,22 @@ def versions(parts: Sequence[Part], jobs: Sequence[Job]) -> Iterator[Version]:
 
     sources = [part.text for part in parts]
     for rank in range(max((len(job.found) for job in jobs), default=0)):
-        texts, changes = list(sources), []
+        texts, judged, changes = list(sources), list(sources), []
         for index, job in enumerate(jobs):
             found, near = (
                 list(job.found.values()),
                 slice(max(0, index - _NEIGHBOURS), index + _NEIGHBOURS),
             )
-            # What a user asks for may be what the checks would refuse.
-            is_checked = len(jobs) == 1 or any(other.asked for other in jobs[near])
             spans = [span for other in jobs[near] for span in other.masked.spans]
             for candidate in found[rank:] + found[:rank]:
-                texts[index] = candidate.text
-                if is_checked or not first_fault(joined(sources, near), joined(texts, near), spans):
+                judged[index] = candidate.judged
+                if not (
+                    len(jobs) > 1
+                    and first_fault(joined(sources, near), joined(judged, near), spans)
+                ):
+                    texts[index] = candidate.text
                     changes.append(candidate)
                     break
-                texts[index] = sources[index]
+                judged[index] = sources[index]
         if changes:
             yield Version(joined(texts, slice(None)), changes)

@@ -19,6 +19,7 @@ _LONGEST_SHOWN = 5  # A span of more tokens has a stand-in, which a model moves 
 _NUMBERS = ("10", "20", "30", "50", "15", "12", "two", "three", "four", "five", "six", "seven")
 # Writing restores these from the source, or can do without them.
 _PUNCTUATION = regex.compile(r"""[\p{Term}"'‘’“”…¿¡]+""")
+_JOINER = regex.compile(r"[\w/&.-]")
 _CLITIC = regex.compile(CLITIC, regex.V1 | regex.IGNORECASE)
 
 
@@ -67,6 +68,8 @@ def mask(
     if keeps_unknown:
         spans = sorted([*spans, *_unknown_spans(text, spans, model)])
     gaps, tokens = split_around(text, spans, model.tokenizer)
+    if len(tokens) > model.most_words:
+        return Masked(text, spans, split(text), split(text), [], [], Cause.TOO_LONG)
     free = ["" if isinstance(token, Verbatim) else token.lower() for token in tokens]
     taken = {*avoid, *model.tokenizer.tokenize(text)}
     numbers = (word for word in _NUMBERS if codec.knows(word) and word not in taken)
@@ -91,6 +94,7 @@ def mask(
         shown[span.text] = own
 
     source, labels, ordered, parts = Sentence(), [], [], []
+    is_stand_in = False
     for index, (gap, token) in enumerate(zip(gaps, tokens, strict=True)):
         is_span = isinstance(token, Verbatim)
         own = shown[token] if is_span else Sentence([token], token)
@@ -101,14 +105,13 @@ def mask(
             ordered.append(Sentence([*verb, token], "".join([*verb, token])))
         source += own
         labels += own if own.text == token else [token] * len(own)
+        follows_stand_in, is_stand_in = is_stand_in, own.text != token
         # A stand-in must not run into a neighbour that its span touched.
-        parts.append(
-            (
-                gap
-                or " " * (is_span and own.text != token and is_word(free[index - 1]) and index > 0)
-            )
-            + own.text
+        joins = _JOINER.match(token) and not (_CLITIC.fullmatch(token) or index + 1 == len(tokens))
+        needs_space = (follows_stand_in and joins) or (
+            is_stand_in and index and _JOINER.match(tokens[index - 1][-1])
         )
+        parts.append((gap or " " * bool(needs_space)) + own.text)
     source.text = "".join(parts)
     surfaces = [shown[span.text] for span in spans]
     unknown = sum(len(split(span.text)) for span in spans if span.kind is Kind.UNKNOWN)

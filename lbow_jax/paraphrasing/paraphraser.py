@@ -12,12 +12,13 @@ from lbow_jax import pretrained
 from lbow_jax.data.tokenizer import Sentence
 from lbow_jax.paraphrasing import lines, rewriting
 from lbow_jax.paraphrasing.bag_edits import BagEdit, BagSpec, suggestion
-from lbow_jax.paraphrasing.checks import Cause
+from lbow_jax.paraphrasing.checks import Cause, negations
 from lbow_jax.paraphrasing.controls import Constraints, Controls, Phrases
 from lbow_jax.paraphrasing.masking import mask
 from lbow_jax.paraphrasing.results import Coverage, Plan, Result, shown
 from lbow_jax.paraphrasing.rewriting import Job
 from lbow_jax.paraphrasing.selection import Keep, Rerank, Selection
+from lbow_jax.paraphrasing.shapes import NUMERAL
 from lbow_jax.paraphrasing.spans import Kind, Patterns, compile_patterns, find_spans
 from lbow_jax.search import decoders, generate
 from lbow_jax.search.generate import Request
@@ -265,7 +266,8 @@ class Paraphraser:
                 job.requests = [
                     first._replace(bag=edited.bag, added=edited.added, removed=edited.removed)
                 ]
-                job.asked = [*job.asked, *([word] for word in edited.added)]
+                harmless = (w for w in edited.added if not (negations(w) or NUMERAL.search(w)))
+                job.asked = [*job.asked, *([word] for word in harmless)]
                 line.absent += edited.absent
                 continue
             new = suggestion(model, job.masked.source, bag, search.seed) if suggests else []

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lbow_jax.data.codec import Tokens
-from lbow_jax.data.tokenizer import ends_sentence, is_word
+from lbow_jax.data.tokenizer import Sentence, ends_sentence, is_word
 from lbow_jax.data.vocabulary import SPECIALS
 from lbow_jax.paraphrasing.checks import Cause, first_fault, negations
 from lbow_jax.paraphrasing.controls import Constraints
@@ -32,9 +32,13 @@ _NARROWEST_CONSTRAINED = 10
 
 
 class Candidate(NamedTuple):
-    """A sentence's paraphrase, with what the model was asked and what it wrote."""
+    """A sentence's paraphrase, with what the model was asked and what it wrote.
+
+    `judged` is the text as the checks see it, without what the user asked for.
+    """
 
     text: str
+    judged: str
     request: Request
     output: Tokens
     bag: Scored | None
@@ -157,29 +161,39 @@ def _collect(
             cause = Cause.RUNS_ON
         else:
             spelt = model.codec.spell(output, job.masked.source, generated.peers)
-            text, cause = _written(model, job, job.masked.restore(spelt))
+            text, judged, cause = _written(model, job, job.masked.restore(spelt))
         if cause is None:
-            job.found[wording] = Candidate(text, request, output, generated.bag)
+            job.found[wording] = Candidate(
+                text,
+                judged,
+                request,
+                output if isinstance(output, Sentence) else spelt,
+                generated.bag,
+            )
         job.cause = job.cause or cause
 
 
 def _runs_on(job: Job, output: Tokens, generated: Generated) -> bool:
-    """Whether it was cut off or has lost its way. Required words may fill all the room."""
-    is_long = len(output) > 2 * len(job.masked.source) + _SLACK
-    return not job.constraints.required and (is_long or output in generated.unfinished)
+    """Whether it was cut off, or has lost its way."""
+    wanted = len(job.masked.source) + sum(map(len, job.asked))
+    return len(output) > 2 * wanted + _SLACK or output in generated.unfinished
 
 
-def _written(model: Model, job: Job, tokens: list[str]) -> tuple[str, Cause | None]:
-    """An output as text, and the first check that it fails."""
+def _written(model: Model, job: Job, tokens: list[str]) -> tuple[str, str, Cause | None]:
+    """An output as text and as it is judged, and the first check that it fails."""
     masked, tokenize = job.masked, model.tokenizer.tokenize
     text = write(tokens, masked.text)
     if not job.constraints.hold_for(tokenize(text)):  # The source's closing mark may be forbidden.
         text = write(tokens, masked.text.rstrip(".?! "))
     if not job.constraints.hold_for(tokenize(text)):
-        return text, Cause.CONSTRAINTS
+        return text, text, Cause.CONSTRAINTS
     own = _without_asked(tokens, job)
     judged = text if own == tokens else write(own, masked.text)
-    return text, first_fault(masked.text, judged, masked.spans) or _addition(model, masked, own)
+    return (
+        text,
+        judged,
+        first_fault(masked.text, judged, masked.spans) or _addition(model, masked, own),
+    )
 
 
 def _without_asked(tokens: list[str], job: Job) -> list[str]:

@@ -27,22 +27,28 @@ class Progress(NamedTuple):
 
 
 class Written(NamedTuple):
-    """A hypothesis's source, its padded words, and the last of them."""
+    """A hypothesis's source, its padded ids, and the last few of them."""
 
     source: Array
     words: Array
-    last: Array
+    recent: Array
 
     def stutters(self, size: int) -> Array:
-        """The next words that would repeat a word, or a pair more often than the source does."""
-        followers = jnp.append(
-            jnp.where(self.words[:-1] == self.last, self.words[1:], PAD), self.last
+        """The next ids that would double the last, or repeat a run, more than the source does."""
+        last = self.recent[-1]
+        followers, in_source = self._followers(self.words), self._followers(self.source)
+        used, allowed = ((followers[:, None] == own[None]).sum(1) for own in (followers, in_source))
+        doubles = ((self.source[1:] == last) & (self.source[:-1] == last)).any()
+        banned = jnp.append(
+            jnp.where(used >= allowed, followers, PAD), jnp.where(doubles, PAD, last)
         )
-        in_source = jnp.where(self.source[:-1] == self.last, self.source[1:], PAD)
-        used, allowed = (
-            (followers[:, None] == own[None]).sum(1) for own in (followers[:-1], in_source)
-        )
-        return jnp.zeros(size, bool).at[jnp.where(used >= allowed, followers, PAD)].set(True)
+        return jnp.zeros(size, bool).at[banned].set(True)
+
+    def _followers(self, ids: Array) -> Array:
+        """Each id that comes after the recent ones, with padding for the others."""
+        count = len(self.recent)
+        matches = [ids[i : len(ids) - count + i] == self.recent[i] for i in range(count)]
+        return jnp.where(jnp.stack(matches).all(axis=0), ids[count:], PAD)
 
 
 def allowed(scores: Array, written: Written | None, progress: Progress | None) -> Array:
@@ -50,7 +56,7 @@ def allowed(scores: Array, written: Written | None, progress: Progress | None) -
     word = jnp.arange(len(scores))
     banned = (word == START) | (word == PAD)
     if written is not None:
-        banned |= (word == UNKNOWN) | ((word == END) & (written.last == START))
+        banned |= (word == UNKNOWN) | ((word == END) & (written.recent[-1] == START))
         banned |= written.stutters(len(scores))
     if progress is not None:
         # A required phrase may repeat a word.

@@ -28,10 +28,18 @@ def search_latents(
         for request, count in zip(requests, counts, strict=True)
         for draw in range(count)
     ]
-    results = iter(
-        generate(model, drawn, config.feeding(), width=config.outputs_per_bag, readable=readable)
+    results = map(
+        _finished if readable else lambda own: own,
+        generate(model, drawn, config.feeding(), width=config.outputs_per_bag, readable=readable),
     )
     return [[next(results) for _ in range(count)] for count in counts]
+
+
+def _finished(search: Generated) -> Generated:
+    """A lattice would join the end of an output that was cut off to the starts of others."""
+    kept = [i for i, output in enumerate(search.outputs) if output not in search.unfinished]
+    outputs, scores = [search.outputs[i] for i in kept], [search.scores[i] for i in kept]
+    return search._replace(outputs=outputs, scores=scores, unfinished=())
 
 
 def to_lattice(searches: Sequence[Generated], config: SearchConfig) -> Forest:
@@ -62,8 +70,5 @@ def decode(
     for searches in search_latents(model, requests, config, readable):
         outputs = rule.rank(to_lattice(searches, config), k=width)
         peers = [output for search in searches for output in search.outputs]
-        unfinished = [output for search in searches for output in search.unfinished]
-        results.append(
-            searches[0]._replace(outputs=outputs, scores=(), unfinished=unfinished, peers=peers)
-        )
+        results.append(searches[0]._replace(outputs=outputs, scores=(), peers=peers))
     return results

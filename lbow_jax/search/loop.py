@@ -119,7 +119,10 @@ def jitted_search(
         progress = automata and _progress(
             automata, at[0], beam.progress[at], limit - time - 1, readable
         )
-        written = Written(copied.source, beam.words[at], beam.last[at]) if readable else None
+        run = 2 if network.framing.pieces else 1  # A word as short as "a" may be a pair of pieces.
+        history = jnp.pad(beam.words[at], [(0, 0), (run, 0)], constant_values=START)
+        recent = jax.lax.dynamic_slice_in_dim(history, time, run, axis=1)
+        written = Written(copied.source, beam.words[at], recent) if readable else None
         scores = jax.vmap(candidates.allowed)(scores, written, progress)
         if samples:
             draw = jax.vmap(candidates.drawn, (0, None, 0))

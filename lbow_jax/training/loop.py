@@ -7,7 +7,6 @@ import json
 import logging
 import math
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +27,7 @@ from lbow_jax.nn.models import build_network
 from lbow_jax.nn.seq2seq import Params, count_parameters
 from lbow_jax.trained import Model
 from lbow_jax.training import objectives, workdir
+from lbow_jax.training.background import BackgroundWriter
 from lbow_jax.training.cluster import Cluster
 from lbow_jax.training.monitor import DivergedError, Monitor
 from lbow_jax.training.origin import build_vocabulary, fit_length, inherit, load_origin
@@ -84,7 +84,7 @@ def train(
             if cluster.leads:
                 config = workdir.as_begun(folder, config)
                 held.enter_context(workdir.claim(folder, config))
-        settings = config.model.to_dict() | config.train.to_dict()
+        settings = config.data.to_dict() | config.model.to_dict() | config.train.to_dict()
         chosen = {name: settings[name] for name in (*config.automatic, "max_length")}
         config = config.with_settings(json.loads(cluster.leaders(json.dumps(chosen))))
         with cluster.together():
@@ -169,8 +169,7 @@ class _Run:
         advance = objectives.make_step(
             config, self.learner, cluster, self.evaluator, self.origin, self.codec
         )
-        with contextlib.closing(monitor), ThreadPoolExecutor(1) as writer:
-            writing: Future | None = None
+        with contextlib.closing(monitor), BackgroundWriter() as writer:
             for step in range(first_step + 1, last_step + 1):
                 own = self.batches.shard(step - 1, cluster.own_rows)
                 state, losses = advance(state, own)
@@ -178,16 +177,17 @@ class _Run:
                 monitor.add_step(step, losses, pairs)
                 evaluates = step % evaluate_every == 0 or step == last_step
                 late = deadline is not None and cluster.anyone(time.monotonic() > deadline)
-                if evaluates or late or step % config.run.checkpoint_every == 0:
+                saves = evaluates or late or step % config.run.checkpoint_every == 0
+                if cluster.processes == 1:  # Several must learn of an error together.
+                    writer.check()
+                if saves:
                     monitor.catch_up()
                     with cluster.together():
                         if cluster.leads:
                             self._record(_on_host(state), monitor, evaluates)
-                            # It is written while training goes on, but only one at a time.
-                            writing, earlier = writer.submit(self._save, self.checkpoint), writing
-                            for pending in (earlier, (late or step == last_step) and writing):
-                                if pending:
-                                    pending.result()
+                            writer.start(self._save, self.checkpoint)
+                            if late or step == last_step:
+                                writer.wait()
                 if late:
                     raise OutOfTimeError(f"{self.folder} is at step {step:,} of {last_step:,}")
 

@@ -74,7 +74,7 @@ def as_begun(folder: Path, config: Config) -> Config:
     if not (folder / _RUN).exists():
         return config
     stored = _stored(folder)[0]
-    settings = stored.model.to_dict() | stored.train.to_dict()
+    settings = stored.data.to_dict() | stored.model.to_dict() | stored.train.to_dict()
     chosen = config.automatic | (set() if config.model.max_length else {"max_length"})
     if (stored.model.model, bool(stored.model.backbone)) != (
         config.model.model,

@@ -30,12 +30,12 @@ def test_a_run_writes_a_report_that_needs_no_other_file(demo_run):
     page = Page((demo_run() / "report.html").read_text("utf-8"))
     metrics = json.loads((demo_run() / "metrics.json").read_text())
     assert [image["alt"] for image in page.elements["img"]] == [
-        *("Training loss", "Development scores", "Modes per training sentence")
+        *("Training loss", "Modes per training sentence", "Development scores")
     ]
     assert all(image["src"].startswith("data:image/svg") for image in page.elements["img"])
     assert not page.elements.keys() & {"script", "link", "a"}
-    shown = metrics["clean"]["bleu4"], metrics["paper"]["rougeL"], metrics["bag"]["mode_recall"]
-    assert {f"{score:.2f}" for score in shown} <= set(page.texts("td"))
+    scores = metrics["clean"]["bleu4"], metrics["paper"]["rougeL"], metrics["bag"]["mode_recall"]
+    assert {f"{score:.2f}" for score in scores} <= set(page.texts("td"))
     assert page.texts("dt")[:5] == ["Source", "Neighbours", "Bag", "Output", "References"]
 
 

@@ -106,7 +106,7 @@ def test_other_controls_do_not_switch_protection_off(models, name):
 
 
 def test_there_is_no_limit_of_six_spans(models):
-    sentence = "A man {a} {b} {c} {d} {e} {f} {g} rides a motorcycle."
+    sentence = "A man {b} {c} {d} {e} {f} {g} {h} rides a motorcycle."
     [[text]] = models["pointer"].paraphrase([sentence])
     assert re.findall(r"\{.\}", text) == re.findall(r"\{.\}", sentence)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from lbow_jax.data.vocabulary import END, PAD, UNKNOWN
-from lbow_jax.search.candidates import drawn
+from lbow_jax.search.candidates import Written, drawn
 from lbow_jax.search.constraints import contains, stack_automata
 from lbow_jax.search.loop import Query, search
 from lbow_jax.search.settings import SearchConfig
@@ -88,6 +88,20 @@ def test_readable_outputs_have_no_unknown_word_no_stutter_and_are_not_empty():
         assert {output for output, _ in found} == {
             *((4, END), (5, END), (4, 5, END), (5, 4, END), (4, 5, 4), (5, 4, 5))
         }
+
+
+@pytest.mark.parametrize(
+    ("source", "words", "run", "banned"),
+    [
+        ([4, 5, 6], [4, 5, 7, 4], 1, {4, 5}),
+        ([4, 5, 4, 5, 4, 4], [4, 5, 7, 4], 1, set()),
+        ([9], [4, 5, 7, 4], 2, {4}),
+        ([9], [7, 4, 5, 7, 4], 2, {4, 5}),
+    ],
+)
+def test_a_run_may_repeat_as_often_as_in_the_source(source, words, run, banned):
+    arrays = (jax.numpy.array(ids) for ids in ([*source, PAD, PAD], [*words, PAD], words[-run:]))
+    assert set(np.flatnonzero(Written(*arrays).stutters(10))) - {PAD} == banned
 
 
 def test_samples_follow_the_tempered_distribution(next_word):

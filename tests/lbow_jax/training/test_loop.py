@@ -103,6 +103,15 @@ def test_a_full_disk_stops_the_run_where_it_can_resume(configure, tmp_path, monk
     assert loop.train(configure(), tmp_path / "run") == metrics
 
 
+def test_a_failed_write_in_the_background_stops_the_run(configure, tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError("No space left")
+
+    monkeypatch.setattr(loop.workdir, "save_checkpoint", fail)
+    with pytest.raises(OSError, match="No space left"):
+        loop.train(configure(max_steps=3), tmp_path / "run")
+
+
 def test_another_run_is_refused_and_nothing_is_overwritten(configure, tmp_path):
     folder = tmp_path / "run"
     loop.train(configure(), folder)

@@ -68,6 +68,14 @@ def test_new_data_grows_the_vocabulary_and_the_length_and_keeps_the_old_weights(
     }
 
 
+def test_a_new_training_file_inherits_none_of_the_old_ones_companions():
+    old = {"dataset": "custom", "train_file": "a", "dev_file": "b", "where": "label=1"}
+    origin = make_config("tiny", old)
+    assert make_config("tiny", {"init_from": "m"}, origin).data == origin.data
+    data = make_config("tiny", {"init_from": "m", "train_file": "c"}, origin).data
+    assert (data.files, data.where) == (("c",), ())
+
+
 def test_a_run_that_began_with_other_defaults_keeps_them_unless_told_otherwise(tmp_path):
     begun = make_config("small", {"dataset": "quora"}, as_published=True)
     workdir.record(tmp_path, begun, {})

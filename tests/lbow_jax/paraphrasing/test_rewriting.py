@@ -1,0 +1,61 @@
+"""The checks on what a search returns, with set outputs in place of the search."""
+
+import numpy as np
+import pytest
+
+from lbow_jax import Cause, Controls, Model, Paraphraser, make_config
+from lbow_jax.data.tokenizer import Tokenizer
+from lbow_jax.data.vocabulary import Vocabulary
+from lbow_jax.search import decoders, generate
+from lbow_jax.search.generate import Generated
+
+WORDS = "a dog sits lies is on bed mat big red top of the not two it . Rome"
+MODEL = Model(make_config("tiny", {}), Tokenizer(), Vocabulary(WORDS.split()), {}, 0)
+
+
+@pytest.fixture
+def answer(monkeypatch):
+    monkeypatch.setattr(generate, "log_probabilities", lambda _, own, *rest: np.zeros(len(own)))
+    monkeypatch.setattr(generate, "plan", lambda _, own, seed: [([], [])] * len(own))
+
+    def run(source, output, is_cut=False, **controls):
+        found = Generated([output.split()], None, None, unfinished=[output.split()] * is_cut)
+        monkeypatch.setattr(decoders, "decode", lambda _, own, *a, **k: [found] * len(own))
+        [result] = Paraphraser(MODEL).stream([source], controls=Controls(**controls))
+        return result.paraphrases or result.cause
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("output", "controls", "expected"),
+    [
+        ("a dog is on a mat", {}, ["A dog is on a mat."]),
+        ("a dog is on top of the", {"is_cut": True, "require": "dog"}, Cause.RUNS_ON),
+        ("a dog is not on a bed .", {"bag": "+not"}, Cause.NEGATION),
+        ("two dog is on a bed .", {"bag": "+two"}, Cause.NUMBER),
+        ("two dog is on a bed .", {"require": "two"}, ["Two dog is on a bed."]),
+        ("a dog is on a bed of rome .", {}, Cause.NAME),
+        ("a dog is on a bed of rome .", {"bag": "+rome"}, ["A dog is on a bed of Rome."]),
+        ("a dog sits . it is big .", {}, Cause.SENTENCE),
+    ],
+)
+def test_an_output_is_refused_for_its_cause(answer, output, controls, expected):
+    assert answer("A dog sits on a bed.", output, **controls) == expected
+
+
+@pytest.mark.parametrize("controls", [{}, {"require": "dog"}])
+def test_two_sentences_do_not_come_to_repeat_a_phrase(answer, controls):
+    found = answer("A dog sits on a bed. A dog lies on a mat.", "a dog is on the top .", **controls)
+    assert found == ["A dog is on the top. A dog lies on a mat."]
+
+
+def test_a_lattice_gets_no_output_that_was_cut_off(monkeypatch):
+    found = Generated([["a", "dog"], ["a", "big"]], None, None, [-1.0, -2.0], [["a", "big"]])
+    monkeypatch.setattr(decoders, "generate", lambda _, own, *a, **k: [found] * len(own))
+    forest = Paraphraser(MODEL).lattice("a dog")
+    assert [forest.words(path) for path in forest.k_best(forest.scores(), 5)] == [["a", "dog"]]
+
+
+def test_a_sentence_of_thousands_of_spans_is_only_too_long(answer):
+    assert answer(" ".join(f"bed {7 * i}," for i in range(5000)), "a dog") is Cause.TOO_LONG

@@ -5,33 +5,25 @@
 The corpus is the model's training data, or the sentences of --input.
 """
 
-from experiments.support import cli, plugins, runtime, settings
-from lbow_jax.data.settings import DataConfig
+from experiments.support import cli, models
 from semiring.allowance import load_lines
 
-FLAGS, define = cli.new_flags()
-plugins.define_flag(FLAGS)
-define.string("model_dir", None, "The model/ folder of a run.", required=True)
+FLAGS, define = models.new_flags()
 define.listed("words", None, "The words, separated by commas.", required=True)
 define.string("input", None, "File of sentences; - for standard input.")
 define.integer("n", 10, "Neighbours of each word.", 1)
-settings.define_flags(DataConfig, FLAGS, stored=True)
 
 
 @cli.command(FLAGS, __doc__)
 def main() -> None:
-    runtime.cache_compilations()
-    plugins.load(FLAGS)
-    from lbow_jax.data.datasets import load_dataset
     from lbow_jax.evaluation.bags import corpus_neighbours
     from lbow_jax.paraphrasing.results import listing
-    from lbow_jax.trained import Model
 
-    model = Model.load(FLAGS.model_dir)
+    model = models.load(FLAGS)
     if FLAGS.input:
         texts = load_lines(FLAGS.input, FLAGS.encoding or "utf-8")
     else:
-        dataset = load_dataset(settings.data_of(model.config.data, FLAGS), model.tokenizer)
+        dataset = models.dataset_of(model, FLAGS)
         texts = [text for group in dataset.train for text in group]
     sentences = list(map(model.tokenizer.tokenize, texts))
     for word in filter(None, FLAGS.words):

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from experiments.support import cli, plugins, runtime, settings
+from experiments.support import cli, models, settings
 from lbow_jax.paraphrasing.meaning import DEFAULT_MODEL
 from lbow_jax.paraphrasing.table_column import Table, open_table
 from lbow_jax.search.settings import SearchConfig
@@ -28,8 +28,7 @@ from semiring.files import InputError, read_lines, write_atomically
 if TYPE_CHECKING:
     from lbow_jax.paraphrasing.results import Result
 
-FLAGS, define = cli.new_flags()
-plugins.define_flag(FLAGS)
+FLAGS, define = models.new_flags(model=False)
 define.string(
     "model_dir", None, "A run's model/ folder, or a T5: a hub id or a folder.", required=True
 )
@@ -83,8 +82,7 @@ def main() -> None:
 
 
 def _run(table: Table | None) -> None:
-    runtime.cache_compilations()
-    plugins.load(FLAGS)
+    models.prepare(FLAGS)
     from lbow_jax.paraphrasing.controls import Controls
     from lbow_jax.paraphrasing.paraphraser import READ_AHEAD, Paraphraser
     from lbow_jax.paraphrasing.selection import Selection

@@ -13,15 +13,14 @@ import time
 from pathlib import Path
 
 from experiments.paper.rows import PUBLISHED, ROWS, parse_rows
-from experiments.support import cli, plugins, runtime, settings
+from experiments.support import cli, models, runtime, settings
 from lbow_jax.config import make_config
 from lbow_jax.training.settings import RiskConfig
 from semiring.files import write_atomically
 
 UNFINISHED = 75  # EX_TEMPFAIL
 
-FLAGS, define = cli.new_flags()
-plugins.define_flag(FLAGS)
+FLAGS, define = models.new_flags(model=False)
 define.listed("rows", "all", f"Any of all, {', '.join(ROWS)}. ROW:N gives that row N seeds.")
 define.integer("seeds", 1, "Seeds of each row, counted from 0.", 1)
 define.number("max_minutes", None, "Save a checkpoint and stop after this long.", 0)
@@ -52,8 +51,7 @@ def main() -> None:
     deadline = None if FLAGS.max_minutes is None else time.monotonic() + 60 * FLAGS.max_minutes
     seeds = parse_rows(FLAGS.rows, FLAGS.seeds)
     runtime.keep_freed_memory()
-    runtime.cache_compilations()
-    plugins.load(FLAGS)
+    models.prepare(FLAGS)
     from experiments.paper.runs import run_rows
     from experiments.paper.tables import format_tables
     from lbow_jax.data.datasets import load_dataset

@@ -9,11 +9,10 @@ Writes WORKDIR/model/, metrics.json and report.html. The same command again resu
 
 import logging
 
-from experiments.support import cli, hosts, plugins, runtime, settings
+from experiments.support import cli, hosts, models, runtime, settings
 from lbow_jax.config import make_config
 
-FLAGS, define = cli.new_flags()
-plugins.define_flag(FLAGS)
+FLAGS, define = models.new_flags(model=False)
 define.string("workdir", None, "Default: runs/DATASET-MODEL-PRESET.")
 settings.define_training_flags(FLAGS)
 hosts.define_flags(FLAGS)
@@ -24,7 +23,6 @@ _log = logging.getLogger(__name__)
 @cli.command(FLAGS, __doc__)
 def main() -> None:
     runtime.keep_freed_memory()
-    runtime.cache_compilations()
     with hosts.joined(FLAGS):
         import jax
 
@@ -32,7 +30,7 @@ def main() -> None:
         from lbow_jax.pretrained import load_any
         from lbow_jax.training.loop import train
 
-        plugins.load(FLAGS)
+        models.prepare(FLAGS)
         preset, overrides = settings.training_choices(FLAGS)
         origin = load_any(FLAGS.init_from).config if FLAGS.init_from else None
         preset = FLAGS.preset or (origin.preset if origin else preset)

@@ -11,22 +11,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from experiments.support import cli, plugins, runtime, settings
-from lbow_jax.data.settings import DataConfig
+from experiments.support import cli, models, runtime, settings
 from lbow_jax.search.settings import NOVELTIES, SearchConfig
 from semiring.files import write_atomically
 
 if TYPE_CHECKING:
     from lbow_jax.training.decoder_choice import Trial
 
-FLAGS, define = cli.new_flags()
-plugins.define_flag(FLAGS)
-define.string("model_dir", None, "The model/ folder of a run.", required=True)
+FLAGS, define = models.new_flags()
 define.choice("metric", "ibleu", ["ibleu", "bleu4"], "What to maximise.")
 define.numbers("novelty", list(NOVELTIES), "A novelty penalty to try; may be repeated.", 0)
 define.integer("sentences", 2000, "Most development sentences.", 1)
 define.string("plot", None, "An SVG file for BLEU against self-BLEU.")
-settings.define_flags(DataConfig, FLAGS, stored=True)
 _TUNED = ("decoder", "beam_size", "length_penalty", "novelty")
 settings.define_flags(SearchConfig, FLAGS, without=_TUNED)
 
@@ -34,21 +30,17 @@ settings.define_flags(SearchConfig, FLAGS, without=_TUNED)
 @cli.command(FLAGS, __doc__)
 def main() -> None:
     runtime.keep_freed_memory()
-    runtime.cache_compilations()
-    plugins.load(FLAGS)
     from tabulate import tabulate
 
-    from lbow_jax.data.datasets import load_dataset
-    from lbow_jax.trained import Model
     from lbow_jax.training.decoder_choice import tune_decoding
 
     given = settings.given(SearchConfig, FLAGS)
     base = SearchConfig(**{name: given[name] for name in given.keys() - set(_TUNED)})
-    model = Model.load(FLAGS.model_dir)
-    data, folder = settings.data_of(model.config.data, FLAGS), Path(FLAGS.model_dir)
+    model = models.load(FLAGS)
+    data, folder = models.data_of(model, FLAGS), Path(FLAGS.model_dir)
     cli.check_output("model_dir", folder / "decoding.json", [])
     cli.check_output("plot", FLAGS.plot, [folder, folder / "decoding.json", *data.files])
-    dataset = load_dataset(data, model.tokenizer)
+    dataset = models.dataset_of(model, FLAGS)
     groups = [list(map(model.tokenizer.tokenize, g)) for g in dataset.dev[: FLAGS.sentences]]
     decoding, trials = tune_decoding(
         model, groups, base, metric=FLAGS.metric, novelties=FLAGS.novelty, progress=True

@@ -9,37 +9,30 @@ bootstrap intervals, and speeds count CPU time, so pin the command to one core.
 
 import dataclasses
 
-from experiments.support import cli, plugins, runtime, settings
-from lbow_jax.data.settings import DataConfig
+from experiments.support import cli, models, runtime
 from lbow_jax.search.settings import SearchConfig
 
 _TABLES = ("decoders", "bags", "names")
 
-FLAGS, define = cli.new_flags()
-plugins.define_flag(FLAGS)
-define.string("model_dir", None, "A model trained on likelihood.", required=True)
+FLAGS, define = models.new_flags()
 define.string("risk_dir", None, "That model, fine-tuned on risk.")
 define.string("plain_dir", None, "names: its twin without --copy_from_source.")
 define.choices("table", list(_TABLES), _TABLES, "What to print.")
 define.integer("sentences", None, "Use only the first this many.", 1)
 define.string("cache", None, "A folder that keeps outputs and times between runs.")
-settings.define_flags(DataConfig, FLAGS, stored=True)
 
 
 @cli.command(FLAGS, __doc__)
 def main() -> None:
     runtime.keep_freed_memory()
-    runtime.cache_compilations()
-    plugins.load(FLAGS)
     from benchmarks.studies.systems import Bench, System
-    from lbow_jax.data.datasets import load_dataset
     from lbow_jax.trained import Model
 
     def tuned(model: Model, decoder: str) -> System:
         return System(model, model.search_config({"decoder": decoder}))
 
-    model = Model.load(FLAGS.model_dir)
-    dataset = load_dataset(settings.data_of(model.config.data, FLAGS), model.tokenizer)
+    model = models.load(FLAGS)
+    dataset = models.dataset_of(model, FLAGS)
     bench = Bench(dataset.test[: FLAGS.sentences], model.tokenizer, FLAGS.cache)
     rows = {"greedy": System(model, SearchConfig())}
     rows |= {decoder: tuned(model, decoder) for decoder in ("beam", "mbr", "variational")}

@@ -12,19 +12,15 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from experiments.support import cli, plugins, runtime, settings
-from lbow_jax.data.settings import DataConfig
+from experiments.support import cli, models
 from lbow_jax.paraphrasing.checks import negations
 from lbow_jax.paraphrasing.spans import find_spans
 
 if TYPE_CHECKING:
     from lbow_jax import Model, Paraphraser
 
-FLAGS, define = cli.new_flags()
-plugins.define_flag(FLAGS)
-define.string("model_dir", None, "The model/ folder of a run.", required=True)
+FLAGS, define = models.new_flags()
 define.integer("sentences", 1000, "How many test sentences.", 1)
-settings.define_flags(DataConfig, FLAGS, stored=True)
 
 
 class _Task(NamedTuple):
@@ -90,17 +86,13 @@ def measure(
 
 @cli.command(FLAGS, __doc__)
 def main() -> None:
-    runtime.cache_compilations()
-    plugins.load(FLAGS)
     from tabulate import tabulate
 
     from lbow_jax import Paraphraser
-    from lbow_jax.data.datasets import load_dataset
 
-    paraphraser = Paraphraser.load(FLAGS.model_dir)
-    model = paraphraser.model
-    groups = load_dataset(settings.data_of(model.config.data, FLAGS), model.tokenizer).test
-    print(tabulate(measure(paraphraser, groups, FLAGS.sentences), "keys", "github"))
+    model = models.load(FLAGS)
+    groups = models.dataset_of(model, FLAGS).test
+    print(tabulate(measure(Paraphraser(model), groups, FLAGS.sentences), "keys", "github"))
 
 
 if __name__ == "__main__":

@@ -3,13 +3,12 @@
 import dataclasses
 import enum
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 from absl import flags
 
 from lbow_jax.config import PRESETS, SECTIONS
-from lbow_jax.data.settings import DataConfig, DatasetSettings, Listed, Repeated
+from lbow_jax.data.settings import DatasetSettings, Listed, Repeated
 from lbow_jax.settings import Settings
 
 _FROM_PRESET = {
@@ -78,13 +77,3 @@ def training_choices(flag_values: flags.FlagValues) -> tuple[str, dict[str, Any]
     preset = flag_values.preset or ("small" if jax.default_backend() == "cpu" else "paper")
     parts = (given(section, flag_values) for section in SECTIONS.values())
     return preset, {name: value for part in parts for name, value in part.items()}
-
-
-def data_of(trained_on: DataConfig, flag_values: flags.FlagValues) -> DataConfig:
-    """A model's own data, but for what the data flags say."""
-    data = trained_on
-    if not Path(data.data_dir).expanduser().is_dir():  # The model has moved since its training.
-        data = dataclasses.replace(data, data_dir="")
-    if flag_values.dataset not in (None, data.dataset):
-        data = DataConfig(data_dir=data.data_dir)
-    return dataclasses.replace(data, **given(DataConfig, flag_values))

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from lbow_jax.data.limits import load_lines
 from lbow_jax.data.tokenizer import Tokenizer, is_word
 from lbow_jax.data.vocabulary import PAD, SPECIALS, Vocabulary
+from semiring.allowance import load_lines
 
 _ENTRY = re.compile(r'[^\s,;|"]+')
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import regex
 
+from semiring import limits
 from semiring.files import InputError
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー]"
@@ -31,7 +32,6 @@ _NEEDS_NO_SPACE = regex.compile(rf"{_UNSPACED}|[\u3000-\u303f\uff00-\uff20]")
 _WORD = regex.compile(r"[\p{L}\p{N}]")
 _LONGEST_CACHED = 64
 _LONGEST_PIECE = 1000  # Unicode's rules take quadratic time on a run of flags or accents.
-_LONGEST_PATTERN, _MOST_REPEATS, _PATTERN_SECONDS = 10_000, 10_000, 2.0
 
 
 class Sentence(list[str]):
@@ -81,7 +81,7 @@ class Tokenizer:
 def _compile(pattern: str) -> regex.Pattern:
     # The compiler unrolls counted repeats, and those that are nested multiply.
     repeats = math.prod(max(1, int(n)) for n in regex.findall(r"(?<!\\\w)\{0*(\d{1,9})", pattern))
-    if len(pattern) > _LONGEST_PATTERN or repeats > _MOST_REPEATS:
+    if len(pattern) > limits.PATTERN or repeats > limits.PATTERN_REPEATS:
         raise InputError("the tokeniser's pattern is too long, or has too many counted repeats")
     try:
         return regex.compile(pattern, regex.V1 | regex.IGNORECASE)
@@ -93,7 +93,7 @@ def _split(pattern: str, piece: str) -> list[str]:
     parts = (piece[i : i + _LONGEST_PIECE] for i in range(0, len(piece), _LONGEST_PIECE))
     plain = [unicodedata.normalize("NFC", part).translate(_PLAIN_MARKS) for part in parts]
     # Another pattern than ours may backtrack without end.
-    seconds = None if pattern == _PATTERN else _PATTERN_SECONDS
+    seconds = None if pattern == _PATTERN else limits.PATTERN_SECONDS
     try:
         matches = (m for part in plain for m in _compile(pattern).finditer(part, timeout=seconds))
         return [match[0] for match in matches if match[0]]

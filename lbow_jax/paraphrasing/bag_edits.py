@@ -13,9 +13,9 @@ from lbow_jax.data.vocabulary import SPECIALS
 from lbow_jax.paraphrasing.controls import COMMA, BagSpec, strings
 from lbow_jax.search.generate import Scored
 from lbow_jax.trained import Model
+from semiring import limits
 from semiring.files import InputError
 
-_MOST_VOTES = 1_000_000
 _WANTED_VOTES = 0.5  # A new word of a whole bag counts as added from here on.
 _SUGGESTED_VOTES = 0.05
 
@@ -117,8 +117,8 @@ def suggestion(model: Model, source: Tokens, planned: Scored, seed: int) -> list
 
 
 def _votes(word: str, votes: float) -> float:
-    if not isinstance(votes, numbers.Real) or not 0 <= votes <= _MOST_VOTES:  # type: ignore[operator]
+    if not isinstance(votes, numbers.Real) or not 0 <= votes <= limits.VOTES:  # type: ignore[operator]
         raise InputError(
-            f"the votes of {word!r} must be a number from 0 up to {_MOST_VOTES:,}, not {votes!r}"
+            f"the votes of {word!r} must be a number from 0 up to {limits.VOTES:,}, not {votes!r}"
         )
     return float(votes)

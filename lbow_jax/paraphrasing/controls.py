@@ -14,6 +14,7 @@ from lbow_jax.paraphrasing.masking import Masked
 from lbow_jax.paraphrasing.spans import Patterns
 from lbow_jax.search.constraints import UNREACHABLE, Automaton, Rules, build_automaton, contains
 from lbow_jax.trained import Model
+from semiring import limits
 from semiring.files import InputError
 
 BagSpec = str | Iterable[str] | Mapping[str, float]
@@ -22,7 +23,6 @@ Phrases = str | Iterable[str]
 COMMA = re.compile(r"(?<!\d),|,(?!\d{3})")  # Not that of 1,000.
 
 _log = logging.getLogger(__name__)
-_MOST_TRANSITIONS = 2**21
 _MOST_SPELT = 16
 
 
@@ -167,7 +167,7 @@ def _check_size(rules: Rules) -> None:
     tracked = {*rules.required, *rules.forbidden}
     prefixes = 1 + sum(len(phrase) - 1 for phrase in tracked)
     symbols = len({symbol for phrase in tracked for symbol in phrase})
-    if 2 ** min(required, 20) * prefixes * symbols > _MOST_TRANSITIONS:
+    if 2 ** min(required, 20) * prefixes * symbols > limits.AUTOMATON_TRANSITIONS:
         raise InputError(
             f"{required} required and {len(rules.forbidden)} forbidden phrases are too many to "
             "track: join required words into phrases, or drop some"

@@ -24,13 +24,13 @@ from lbow_jax.search import decoders, generate
 from lbow_jax.search.generate import Request
 from lbow_jax.search.settings import SearchConfig
 from lbow_jax.trained import Model
+from semiring import limits
 from semiring.files import InputError, PathLike
 from semiring.forests.forest import Forest
 
 READ_AHEAD = 1024
 
 _ABSENT = object()
-_LONGEST_SCORED = 1024
 
 
 class _Checked(NamedTuple):
@@ -179,8 +179,10 @@ class Paraphraser:
             raise InputError("expected two lists of sentences, with a target for each source")
         self._check(Controls())
         read, written = (list(map(self._split, texts)) for texts in (sources, targets))
-        if self.model.codec.lengths(read + written).max(initial=0) > _LONGEST_SCORED:
-            raise InputError(f"a sentence to score may have at most {_LONGEST_SCORED:,} tokens")
+        if self.model.codec.lengths(read + written).max(initial=0) > limits.SCORED_TOKENS:
+            raise InputError(
+                f"a sentence to score may have at most {limits.SCORED_TOKENS:,} tokens"
+            )
         return generate.log_probabilities(self.model, list(map(Request, read)), written, seed)
 
     def lattice(self, sentence: str, search: SearchConfig | None = None) -> Forest:

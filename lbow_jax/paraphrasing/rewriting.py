@@ -22,9 +22,9 @@ from lbow_jax.search.constraints import contains
 from lbow_jax.search.generate import Generated, Request, Scored
 from lbow_jax.search.settings import SearchConfig, Strategy
 from lbow_jax.trained import Model
+from semiring import limits
 from semiring.files import InputError
 
-_WIDEST_SEARCH = 256
 _MOST_DRAWS = 32
 _SLACK = 10  # An output may have twice its source's tokens, and this many more.
 # Required words split the beam into one part for each number of words still to place.
@@ -74,8 +74,8 @@ def rewrite(
     model: Model, jobs: Sequence[Job], search: SearchConfig, n: int, allow_copy: bool
 ) -> None:
     """Gives each job up to `n` paraphrases: from a free search, and then from a steered one."""
-    most, samples = min(n, _WIDEST_SEARCH), search.decoder is Strategy.SAMPLE
-    spare = min(2 * max(search.width, most) + 4, _WIDEST_SEARCH)
+    most, samples = min(n, limits.SEARCH_WIDTH), search.decoder is Strategy.SAMPLE
+    spare = min(2 * max(search.width, most) + 4, limits.SEARCH_WIDTH)
     beam = dataclasses.replace(search, decoder=Strategy.BEAM)
 
     def run(pairs: list[tuple[Job, Request]], config: SearchConfig, width: int, each: int) -> None:
@@ -95,7 +95,7 @@ def rewrite(
         for job, own in zip(jobs, placing, strict=True)
         for request in job.requests
     ]
-    width = min(2 * most + 4, _WIDEST_SEARCH) if search.decoder.uses_lattice else search.width
+    width = min(2 * most + 4, limits.SEARCH_WIDTH) if search.decoder.uses_lattice else search.width
     run([pair[:2] for pair in pairs if not pair[2]], search, width, 1)
     run(
         [pair[:2] for pair in pairs if pair[2]],

@@ -13,10 +13,10 @@ import numpy as np
 
 from lbow_jax.data.codec import Alphabet, Symbols
 from lbow_jax.data.vocabulary import START
+from semiring import limits
 from semiring.files import InputError
 
 UNREACHABLE = 2**20
-_MOST_STATES = 2**14
 _DEAD = 1
 
 _State = tuple[Symbols, int, int]  # The latest symbols, the phrases seen, and the next in order.
@@ -79,7 +79,7 @@ def build_automaton(
 
     rows = []
     for state in states:  # Grows as it is read.
-        if len(states) > _MOST_STATES:
+        if len(states) > limits.AUTOMATON_STATES:
             raise InputError(
                 f"{len(bits)} required and {len(forbidden)} forbidden phrases are too many to "
                 "track: join required words into phrases, or drop some"

@@ -10,16 +10,14 @@ the root's arcs count as infinitely light, and so join no pivot but the last.
 """
 
 import itertools
-import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from semiring.structures.arrays import finite, first, only, peak, resized, scan
+from semiring.structures.arrays import finite, first, only, positions, resized, scan
 from semiring.structures.rings import Sum
 from semiring.structures.shortcuts import PRECISE, least_safe, safe_log, unless_doubted
 
@@ -35,22 +33,25 @@ def log_partition(table: jax.Array, single_root: bool) -> jax.Array:
     counted = table[:size] if single_root else table
     scales = finite(Sum().sum(lax.stop_gradient(counted)))
     arcs, roots = table[:size] - scales[None], table[size] - scales
-    root_scale = peak(roots, 0, keepdims=False) if single_root else 0
-    roots -= root_scale
+    if single_root:
+        # The likeliest root's weight becomes 1, and it goes last, as only the last needs no head.
+        fixed = lax.stop_gradient(roots)
+        likeliest, roots = first(fixed == fixed.max()), roots - finite(fixed.max())
+        own = finite(lax.stop_gradient(table[size]))
+        scales = jnp.where(positions(scales) == likeliest, own, scales)
+        arcs, roots = _rolled(arcs, roots, -1 - likeliest)
 
     def exactly() -> jax.Array:
-        ordered = _root_last(arcs, roots, _reaches_all(arcs)) if single_root else (arcs, roots)
-        pivots, rest = _eliminated(_in_logs, *ordered, single_root, -jnp.inf, stages=1)
-        return pivots + rest if single_root else pivots
+        pivots, rest = _eliminated(_in_logs, table[:size], table[size], single_root, -jnp.inf)
+        return pivots + Sum().sum(rest) if single_root else pivots
 
-    ordered = _root_last(arcs, roots, True) if single_root else (arcs, roots)
     stages = min(max(size // _WORDS_PER_STAGE, 1), _MOST_STAGES)
-    weights = jnp.exp(ordered[0]), jnp.exp(ordered[1])
+    weights = jnp.exp(arcs), jnp.exp(roots)
     pivots, rest = _eliminated(_in_weights, *weights, single_root, 0, stages=stages)
-    log_z = pivots + safe_log(rest) if single_root else pivots
+    log_z = pivots + safe_log(rest[0]) if single_root else pivots
     # Columns sum to one, so no cofactor is large: what underflowed is small beside a large Z.
     trusted = (pivots > least) & (log_z > least)
-    return scales.sum() + root_scale + unless_doubted(trusted, log_z, exactly)
+    return unless_doubted(trusted, log_z + scales.sum(), exactly)
 
 
 def _eliminated(
@@ -60,9 +61,9 @@ def _eliminated(
     single_root: bool,
     zero: float,
     *,
-    stages: int,
+    stages: int = 1,
 ) -> tuple[jax.Array, jax.Array]:
-    """The log of the pivots' product, and for a single root, its arc to the last word.
+    """The log of the pivots' product, and the root's arcs to what remains.
 
     A loop has fixed shapes, so it runs in a few stages, each on a smaller matrix.
     """
@@ -82,7 +83,7 @@ def _eliminated(
     for size, smaller in itertools.pairwise(sizes):
         if size > smaller:
             state = scan(visit, fitted(state, size), jnp.arange(size - smaller))[0]
-    return state[2], state[1][0]
+    return state[2], state[1]
 
 
 def _in_weights(state: _State, single_root: bool) -> _State:
@@ -99,6 +100,10 @@ def _in_weights(state: _State, single_root: bool) -> _State:
 def _in_logs(state: _State, single_root: bool) -> _State:
     """`_in_weights` on their logarithms."""
     (arcs, roots, log_z), ring = state, Sum()
+    if single_root:
+        # A word that only the root can enter must wait until last, so the easiest goes first.
+        best = only(positions(arcs, 0) != positions(arcs, 1), lax.stop_gradient(arcs)).max(0)
+        arcs, roots = _rolled(arcs, roots, -first(best == best.max()))
     entering, leaving = arcs[1:, 0], arcs[0, 1:]
     pivot = ring.sum(entering if single_root else jnp.append(entering, roots[0]))
     leaving -= finite(pivot)
@@ -106,15 +111,5 @@ def _in_logs(state: _State, single_root: bool) -> _State:
     return arcs, ring.add(roots[1:], roots[0] + leaving), log_z + pivot
 
 
-def _root_last(arcs: jax.Array, roots: jax.Array, allowed: Any) -> tuple[jax.Array, jax.Array]:
-    """Puts the best allowed root last. No pivot is zero if it reaches all the other words."""
-    scores = only(allowed, lax.stop_gradient(roots))
-    shift = -1 - first(scores == scores.max())
+def _rolled(arcs: jax.Array, roots: jax.Array, shift: jax.Array) -> tuple[jax.Array, jax.Array]:
     return jnp.roll(arcs, shift, (0, 1)), jnp.roll(roots, shift)
-
-
-def _reaches_all(arcs: jax.Array) -> jax.Array:
-    reaches = (arcs != -jnp.inf) | np.eye(len(arcs), dtype=bool)
-    for _ in range(math.ceil(math.log2(len(arcs)))):
-        reaches = jnp.matmul(*[reaches.astype(arcs.dtype)] * 2, precision=PRECISE) > 0
-    return reaches.all(1)

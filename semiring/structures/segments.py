@@ -80,6 +80,7 @@ class _Sweep(NamedTuple):
 
     Attributes:
       terms: the weight of all that ends with each segment. The largest at each position is 1.
+      endings: their sum over the widths.
       inverses: 1 over the weight of entering each label next, or 0 if that is too small.
       offsets: logs, which sum to the scale of the last position.
       last: the weight of ending with each label.
@@ -87,6 +88,7 @@ class _Sweep(NamedTuple):
     """
 
     terms: jax.Array
+    endings: jax.Array
     inverses: jax.Array
     offsets: jax.Array
     last: jax.Array
@@ -98,27 +100,35 @@ def _sweep(
     segments: jax.Array, moves: jax.Array, scales: jax.Array, remaining: jax.Array
 ) -> _Sweep:
     def step(state: Any, row: Any) -> Any:
-        (entering, last, least), (scores, left, own) = state, row
+        (entering, levels, last, least), (scores, left, own) = state, row
         step_moves, step_scales = own or (moves, scales)
         level = finite((entering + scores).max())
         terms = jnp.exp(entering + scores - level)
         ending = terms.sum(0)
         entry = _moved(ending, step_moves)
         is_large = entry >= least_safe(entry.dtype)
-        offset = jnp.maximum(level, entering[:-1].max(initial=-jnp.inf))
+        # The highest recent level, or a position where no segment should end would set the scale.
+        levels = pushed(level, levels)
+        offset = levels.max()
         newest = only(is_large, jnp.log(entry) + step_scales + (level - offset))
         state = (
             pushed(newest, entering - offset),
+            levels - offset,
             jnp.where(left == 0, ending, last),
             jnp.where(left > 0, jnp.minimum(entry, least), least),
         )
-        return state, (terms, jnp.where(is_large, 1 / entry, 0), jnp.where(left, offset, level))
+        ending = ending if len(terms) > 1 else None  # A chain need not store it twice.
+        inverse = jnp.where(is_large, 1 / entry, 0)
+        return state, (terms, ending, inverse, jnp.where(left, offset, level))
 
     ones = jnp.ones_like(segments[0, 0])
-    start = rings.Sum().start(segments, *segments.shape[1:]), ones, ones
+    entering = rings.Sum().start(segments, *segments.shape[1:])
+    start = entering, entering[:, 0], ones, ones
     rows = segments, remaining, (moves, scales) if moves.ndim == 3 else None
-    (_, last, least), (terms, inverses, offsets) = scan(step, start, rows)
-    return _Sweep(terms, inverses, offsets, last, least)
+    (*_, last, least), (terms, endings, inverses, offsets) = scan(step, start, rows)
+    return _Sweep(
+        terms, terms[:, 0] if endings is None else endings, inverses, offsets, last, least
+    )
 
 
 @_sweep.defjvp
@@ -133,7 +143,7 @@ def _(primals: Any, tangents: Any) -> tuple[_Sweep, _Sweep]:
         newest = (_moved(ending, moves if own is None else own) + direct) * inverses
         return (pushed(newest, entering), last + is_last * ending), (terms, newest)
 
-    direct = _moved(sweep.terms.sum(1), tangents[1])
+    direct = _moved(sweep.endings, tangents[1])
     is_last = (remaining == 0).astype(moves.dtype)
     rows = (
         sweep.terms,
@@ -145,8 +155,8 @@ def _(primals: Any, tangents: Any) -> tuple[_Sweep, _Sweep]:
     )
     start = jnp.zeros_like(segments[0]), jnp.zeros_like(sweep.last)
     (_, last), (terms, entries) = scan(step, start, rows)
-    constants = jax.tree.map(jnp.zeros_like, sweep)
-    return sweep, constants._replace(terms=terms, inverses=-sweep.inverses * entries, last=last)
+    changes = {"terms": terms, "endings": terms.sum(1), "inverses": -sweep.inverses * entries}
+    return sweep, jax.tree.map(jnp.zeros_like, sweep)._replace(**changes, last=last)
 
 
 def _moved(weights: jax.Array, moves: jax.Array) -> jax.Array:

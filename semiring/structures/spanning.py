@@ -115,16 +115,20 @@ def _best_tree(table: jax.Array, single_root: bool) -> tuple[jax.Array, jax.Arra
     size = table.shape[1]
     words = jnp.arange(size, dtype=jnp.int32)
 
+    def best_of_group(together: jax.Array, values: jax.Array) -> tuple[jax.Array, jax.Array]:
+        offers = jnp.where(together, values[:, None], -jnp.inf)
+        return offers.max(0), first(together & (offers == offers.max(0)[None]))
+
     def contract(state: Any) -> Any:
         level, _, scores, groups, history = state
         together = groups[:, None] == groups[None]
-        arcs, roots = only(~together, scores[:size]), scores[size]
+        arcs = only(~together, scores[:size])
+        # The root's lesser arcs go now, as subtracting a huge penalty would make them equal.
+        roots = only(best_of_group(together, scores[size])[1] == words, scores[size])
         best = arcs.max(0)
-        to_root = ~(together & (best > -jnp.inf)[:, None]).any(0) if single_root else roots >= best
+        to_root = best_of_group(together, best)[0] == -jnp.inf if single_root else roots >= best
         heads = jnp.where(to_root, -1, first(arcs == best[None]))
-        offers = jnp.where(together, jnp.where(to_root, roots, best)[:, None], -jnp.inf)
-        gains = offers.max(0)
-        entries = first(together & (offers == gains[None]))
+        gains, entries = best_of_group(together, jnp.where(to_root, roots, best))
         # A group goes by its lowest word. Each word points to the group that enters its own.
         sources = lookup(heads, entries)
         parents = jnp.where((sources < 0) | ~(gains > -jnp.inf), -1, lookup(groups, sources))
@@ -133,13 +137,8 @@ def _best_tree(table: jax.Array, single_root: bool) -> tuple[jax.Array, jax.Arra
             lowest, parents = jnp.minimum(lowest, lookup(lowest, parents)), lookup(parents, parents)
         record = jnp.stack([groups, entries, heads])[None]
         history = jnp.where(positions(history) == level, record, history)
-        return (
-            level + 1,
-            merges.any(),
-            scores - finite(gains)[None],
-            jnp.where(merges, lowest, groups),
-            history,
-        )
+        scores = jnp.concatenate([arcs, roots[None]]) - finite(gains)[None]
+        return level + 1, merges.any(), scores, jnp.where(merges, lowest, groups), history
 
     def expand(state: Any) -> Any:
         level, tree = state

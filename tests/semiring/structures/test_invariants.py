@@ -268,6 +268,23 @@ def test_every_method_agrees_with_enumeration(name, kind):
                 check_impossible(own)
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_a_huge_penalty_acts_as_minus_infinity(name):
+    case, rng = CASES[name], np.random.default_rng(0)
+    shape = len(case.sizes), sum(map(math.prod, given_shapes(case)))
+    probes = np.zeros((shape[0], PROBES, *case.event_shape), np.int32)
+    rest = np.array(case.sizes), probes, jax.random.split(jax.random.key(0), shape[0])
+    for _ in range(20):
+        scores, others = np.float32([sparse(rng, shape), rng.normal(size=shape)])
+        exact, masked = (
+            jax.device_get(program(name)(np.maximum(scores, least), others, others, *rest))
+            for least in (-np.inf, -1e30)
+        )
+        live = exact["log_partition"] > -np.inf
+        for key in "log_partition", "marginals", "argmax", "risk gradient", "entropy":
+            assert_allclose(masked[key][live], exact[key][live], atol=1e-4, err_msg=key)
+
+
 def totals_of(listed, scores):
     return enumeration.totals(listed.counts, np.where(listed.counts.any(0), scores, 0))
 

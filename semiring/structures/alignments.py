@@ -221,17 +221,17 @@ def _grid_total(
     size = len(down) + columns - 1
 
     def step(ring: Ring, state: Any, row: Any) -> Any:
-        (cells, leaps), (to_diagonal, to_down, to_across) = state, row
+        (cells, leaps, last), (number, (to_diagonal, to_down, to_across)) = state, row
         ways = [ring.scale(cells, to_down), shifted(ring.scale(cells, to_across))]
         if leaps is not None:
             ways, leaps = [leaps, *ways], shifted(ring.scale(cells, to_diagonal))
         cells = ring.add(*ways)
-        return (cells, leaps), cells
+        return (cells, leaps, jnp.where(number == end[0] + end[1], cells, last)), None
 
     start = ring.start(down, columns)
     leaps = None if diagonal is None else only(False, start)
     rows = jax.tree.map(
         lambda x: skewed(resized(x, len(x), columns), size), (diagonal, down, across)
     )
-    cells = ring.scan(step, (start, leaps), rows)[1]
-    return pick(pick(cells, end[0] + end[1] - 1), end[1])
+    (*_, last), _ = ring.scan(step, (start, leaps, start), (1 + jnp.arange(size), rows))
+    return pick(last, end[1])

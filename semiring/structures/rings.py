@@ -125,9 +125,24 @@ def _log_sum(values: jax.Array, axis: int) -> tuple[jax.Array, jax.Array]:
     return best + jnp.log(weights.sum(axis) + (best == -jnp.inf)), weights
 
 
+@jax.custom_jvp
 def _log_add(left: jax.Array, right: jax.Array) -> jax.Array:
-    high, low = jnp.where(left >= right, left, right), jnp.where(left >= right, right, left)
-    return high + jnp.log(1 + jnp.exp(low - finite(high)))
+    return _with_shares(left, right)[0]
+
+
+@_log_add.defjvp
+def _(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    # A loop then stores two arrays for each sum, where JAX's own derivative would store five.
+    total, left, right = _with_shares(*primals)
+    return total, left * tangents[0] + right * tangents[1]
+
+
+def _with_shares(left: jax.Array, right: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    leads = left >= right
+    high = jnp.where(leads, left, right)
+    ratio = jnp.exp(jnp.where(leads, right, left) - finite(high))
+    shares = (jnp.where(is_high, 1, ratio) / (1 + ratio) for is_high in (leads, ~leads))
+    return high + jnp.log(1 + ratio), next(shares), next(shares)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

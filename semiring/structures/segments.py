@@ -117,9 +117,9 @@ def _sweep(
             jnp.where(left == 0, ending, last),
             jnp.where(left > 0, jnp.minimum(entry, least), least),
         )
-        ending = ending if len(terms) > 1 else None  # A chain need not store it twice.
+        stored = ending if len(terms) > 1 else None  # A chain need not store it twice.
         inverse = jnp.where(is_large, 1 / entry, 0)
-        return state, (terms, ending, inverse, jnp.where(left, offset, level))
+        return state, (terms, stored, inverse, jnp.where(left, offset, level))
 
     ones = jnp.ones_like(segments[0, 0])
     entering = rings.Sum().start(segments, *segments.shape[1:])

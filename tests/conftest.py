@@ -23,7 +23,7 @@ def _private_caches(monkeypatch, shared_folder):
 @pytest.fixture(autouse=True)
 def _fresh_loggers():
     """A command that ran in this process leaves handlers on a stream that is now closed."""
-    for package in ("experiments", "lbow_jax", "semiring"):
+    for package in ("benchmarks", "experiments", "lbow_jax", "semiring"):
         logger = logging.getLogger(package)
         logger.handlers, logger.propagate = [], True
         logger.setLevel(logging.NOTSET)

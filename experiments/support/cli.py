@@ -20,7 +20,7 @@ from absl import flags
 from experiments.support import usage
 from semiring.files import WORKBOOKS, InputError, PathLike
 
-LOGGERS = ("experiments", "lbow_jax", "semiring", "__main__")
+LOGGERS = ("benchmarks", "experiments", "lbow_jax", "semiring", "__main__")
 _INTERRUPTED = 130
 
 

@@ -153,7 +153,7 @@ def test_the_training_benchmark_runs(capsys):
         ("train", ["--dataset=custom"], "needs --train_file"),
         ("train", ["--train_file=a.tsv"], "need --dataset=custom"),
         ("train", ["--dataset=custom", "--train_file=a.tsv"], "cannot read a.tsv"),
-        ("train", ["--model=vae", "--copy_from_bag"], "need lbow_topk or lbow_gumbel, not vae"),
+        ("train", ["--model=vae", "--copy_from_bag"], "needs a model with a latent bag, not vae"),
         ("train", ["--num_processes=2"], "go together"),
         ("train", ["--coordinator=a", "--num_processes=2", "--process_id=0"], "HOST:PORT"),
         ("train", ["--coordinator=a:1", "--num_processes=2", "--process_id=2"], "below 2"),

@@ -96,7 +96,7 @@ def test_a_damaged_file_is_used_or_refused_by_name(folder, state, name):
     [
         ("layers", 10**6, "layers must be at least 1 and below 65"),
         ("width", 10**30, "width must be at least 1 and below 65,537"),
-        ("max_length", 10**9, "max_length must be at least 2 and below 1,025"),
+        ("max_length", 10**9, "max_length must be at least 0 and below 1,025"),
         ("tie_embeddings", [], "tie_embeddings cannot be"),
         ("depth", 2, "'depth' is no setting that this release knows"),
     ],

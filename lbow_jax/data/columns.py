@@ -15,8 +15,11 @@ _SENTENCES = re.compile(
 _SOURCE = re.compile("s(ou)?rc|orig|input")
 _LABEL = re.compile(r"(noisy )?labels?|quality|is (duplicate|paraphrase)")
 _ID = re.compile(r"(.* |q)?(id|idx|index|no|nr|number) ?\d*|unnamed 0|date|year")
-_REMARK = re.compile("(topic|category|domain|genre|tag|lang|language|author|by|url|note|comment)s?")
-_CONTRAST = re.compile("neg|^no[nt]|contra|hypoth|answer|respon|reply|summ|transl|context|intent")
+_REMARK = re.compile("(topic|category|domain|genre|tag|lang(uage)?|author|by|url|note|comment)s?$")
+_CONTRAST = re.compile(
+    "neg|^no[nt]|contra|oppos|anton|hypoth|answer|respon|reply|completion|instruc|expla|summ|title"
+    "|transl|context|intent|topic|categ"
+)
 _VERDICT = re.compile("label|score|judg|relat|rating|verdict|class|match|simil|valid|correct|^is ")
 _POSITIVE = re.compile("(?i)1|y(es)?|true|entail.*|paraphrase|duplicate|same|similar|good|pos.*ive")
 _SCORE = re.compile(r"[-+]?(\d*[.,])?\d+(e-?\d+| ?%|/\d+)?$")
@@ -24,27 +27,34 @@ _NUMBER = re.compile(r"[-+]?\d[-\d.,:/ ]*")
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Two of these characters count as a word.
 _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\W\d_][^\s{_UNSPACED}]*")
 _END = re.compile(r"[.?!。？！؟।]['\"”»)]?$")
+_DIVIDED = re.compile(r"(?s)^\[.*\]$|(\||[.?!] *[;\n]).")
 _SENTENCE_WEIGHT = 5
+# A list, set, dictionary or tuple, as programs print it.
+PRINTED = re.compile(r"""(?s)\[\s*(['"{].*)?\]|\{\s*['"].*\}|\(['"].*['"],(\s*['"].*['"])?\)""")
 
 
 class Column:
-    """What a column's title and a sample of its filled cells show."""
+    """What a column's title and a sample of its filled cells show, in a table of `height` rows."""
 
-    def __init__(self, place: int, title: str, cells: Sequence[str]) -> None:
+    def __init__(self, place: int, title: str, cells: Sequence[str], height: int) -> None:
         self.place, self.title, self.name = place, title.strip(), _name(title)
         self.flag = self.title if _WORD.search(title) and "," not in title else str(place + 1)
         self.values = values = cells[:: len(cells) // SAMPLE_LINES + 1]
-        firsts = [re.sub(r"""(?s)^\[\s*(['"])(.*?)(?<!\\)\1.*""", r"\2", v) for v in values]
+        firsts = [re.sub(r"""(?s)^[\[({]\s*(['"])(.*?)(?<!\\)\1.*""", r"\2", v) for v in values]
         self.weight = statistics.median_low(map(_weight, firsts or [""]))
+        self.repeats = 2 * len(set(values)) <= len(values)
+        self.is_choice = 1 < len(set(values)) + (len(cells) < height) < min(6, height)
         self.numbers = [float(v) for v in values if re.fullmatch(r"\d+(\.\d+)?", v)]
         self.is_known, self.is_label = _SENTENCES.fullmatch(self.name), _LABEL.fullmatch(self.name)
         counts = [int(value) for value in values if re.fullmatch(r"\d{1,18}", value)]
         is_count = len(set(counts)) == len(values) and (counts[10:] or counts == sorted(counts))
         is_run = counts[1:] and 1 < counts[-1] == counts[0] + len(counts) - 1
-        self.is_id = _ID.fullmatch(self.name) or (is_count and not place and (is_run or not title))
-        # A list as programs print it or, under a plural, one with bars or breaks between sentences.
-        divided = r"|.*(\||[.?!] *[;\n]).+" if self.name.endswith("s") else ""
-        self.has_lists = any(re.fullmatch(rf"(?s)\[\s*(['\"].*)?\]{divided}", v) for v in values)
+        is_named_id = _ID.fullmatch(self.name) and not _VERDICT.search(self.name)
+        self.is_id = is_named_id or (is_count and not place and (is_run or not title))
+        # Bars or breaks between sentences make a list under a plural, as do bars in most cells.
+        is_plural = self.name.endswith("s") and any(map(_DIVIDED.search, values))
+        is_barred = 2 * sum(bool(re.search(r"[.?!] *\|", v)) for v in values) > len(values)
+        self.has_lists = is_plural or is_barred or any(map(PRINTED.fullmatch, values))
 
     def cell(self, row: Row) -> str:
         return row.cells[self.place].strip() if self.place < len(row.cells) else ""
@@ -52,15 +62,14 @@ class Column:
     def holds_sentences(self, beside: Sequence["Column"]) -> bool:
         """Short cells are tags, unless they vary and those beside them are short too."""
         top = max(column.weight for column in beside)
-        varies = 2 * len(set(self.values)) > len(self.values) or self.weight == top
+        varies = not self.repeats or self.weight == top
         is_long = self.weight >= _SENTENCE_WEIGHT or (2 * self.weight > top and varies)
         is_text = 50 * sum(bool(_NUMBER.fullmatch(v)) for v in self.values) < len(self.values)
         return is_long and bool(self.is_known or (self.weight > 1 and is_text))
 
     def may_judge(self) -> bool:
         """Whether it could say which rows are paraphrases, by its name or by its few values."""
-        is_choice = 1 < len(set(self.values)) < min(6, len(self.values))
-        is_named = _VERDICT.search(self.name) or (is_choice and not _REMARK.fullmatch(self.name))
+        is_named = _VERDICT.search(self.name) or (self.is_choice and not _REMARK.match(self.name))
         return bool(is_named) or any(_SCORE.match(v) or _POSITIVE.fullmatch(v) for v in self.values)
 
 
@@ -103,6 +112,8 @@ def plain_reading(columns: Sequence[Column], is_json: bool, is_grouped: bool) ->
         chosen, names = columns, [column.title.lower() for column in columns if column.title]
         is_clear = all(re.fullmatch(r"[\w-]+( \w)?", n) and not _CONTRAST.search(n) for n in names)
         is_clear &= len({re.sub(r"(?<![a-z])[a-z]$|[ _\d]+$", "", name) for name in names[1:]}) < 2
+    if chosen[2:] and len({column.repeats for column in chosen}) > 1:
+        return []  # A pair may repeat its source, but a further column that repeats may be a tag.
     if is_clear and all(c.holds_sentences(chosen) and (is_json or not c.has_lists) for c in chosen):
         return sorted(chosen, key=lambda column: (column.has_lists, not _SOURCE.match(column.name)))
     return []

@@ -3,13 +3,14 @@
 import ast
 import contextlib
 import logging
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from operator import eq, ge, gt, le, lt, ne
 
 from lbow_jax.data import tables
-from lbow_jax.data.columns import Column, find_header, likely_flags, plain_reading
+from lbow_jax.data.columns import PRINTED, Column, find_header, likely_flags, plain_reading
 from lbow_jax.data.settings import DataConfig
 from lbow_jax.data.tokenizer import is_word
 from semiring import limits
@@ -31,7 +32,7 @@ def read_groups(path: PathLike, config: DataConfig = _NO_FLAGS) -> list[Group]:
     table = _Table(path, config.encoding, [*config.columns, *names])
     told = [table.find(name)[0] for name in names]
     free = [c for c in table.columns if c not in told or (c.is_known and c.weight > 1)]
-    chosen = [column for name in config.columns for column in table.find(name)]
+    chosen = list(dict.fromkeys(column for name in config.columns for column in table.find(name)))
     if not (chosen := chosen or plain_reading(free, table.is_json, bool(config.group_by))):
         raise table.refusal("it is not clear which cells are paraphrases")
     for name, sign, value in tests:
@@ -69,7 +70,7 @@ class _Table:
             for place, cell in enumerate(row.cells):
                 cells[place] += [cell.strip()] if cell.strip() else []
         self._sample, titles = wide[0], titles + [""] * (len(cells) - len(titles))
-        self.columns = [Column(place, title, cells[place]) for place, title in enumerate(titles)]
+        self.columns = [Column(i, title, cells[i], len(wide)) for i, title in enumerate(titles)]
 
     def refusal(self, cause: str) -> InputError:
         shown = ((c.place + 1, c.title, c.cell(self._sample)) for c in self.columns[:50])
@@ -102,11 +103,11 @@ class _Table:
 
     def texts(self, row: tables.Row, column: Column) -> list[str]:
         cell = column.cell(row)
-        if not (column.has_lists and cell.startswith("[")):
+        if not (column.has_lists and (cell.startswith("[") or PRINTED.fullmatch(cell))):
             is_divided = column.has_lists and not self.is_json
             return re.split(r"\||(?<=[.?!]) *[;\n]", cell) if is_divided else [cell]
         with contextlib.suppress(ValueError, SyntaxError):
-            if re.fullmatch(r"\[(null|None|[\s,])*\]", _STRING.sub("", cell)):
+            if re.fullmatch(r"[\[({](null|None|[\s,])*[\])}]", _STRING.sub("", cell)):
                 texts = (ast.literal_eval(s.replace(r"\/", "/")) for s in _STRING.findall(cell))
                 # JSON writes some characters as two halves.
                 return [text.encode("utf-16", "surrogatepass").decode("utf-16") for text in texts]
@@ -120,9 +121,7 @@ class _Table:
             is_id = any(map(str.isdigit, value))  # Its case may matter.
             groups[value if is_id else tables.folded(value).rstrip(".")] |= dict.fromkeys(texts)
         for value, group in groups.items():
-            parts = -(
-                -len(group) // limits.CELLS
-            )  # One that is over the limit is dealt into several.
+            parts = math.ceil(len(group) / limits.CELLS)  # One over the limit is dealt out.
             yield from ((f"group {value}", list(group)[i::parts]) for i in range(parts))
 
 

@@ -104,6 +104,10 @@ NEED_FLAGS = {
         tabs(["text_a", "text_b", "target"], [A, B, 1], [X, Y, 0], [C, D, 1]),
         "--columns=text_a,text_b --where=target=1",
     ),
+    "label-ids.tsv": (
+        tabs(["s1", "s2", "label_id"], [A, B, 1], [X, Y, 0], [C, D, 1]),
+        "--columns=s1,s2 --where=label_id=1",
+    ),
     "three-labels.tsv": (
         tabs(["s1", "s2", "label"], [A, B, "entails"], [X, Y, "neutral"], [C, D, "entails"]),
         "--columns=s1,s2 --where=label=entails",
@@ -156,6 +160,8 @@ def test_flags_and_labels(read, text, flags):
         str([B, "It's \U0001f375 time."]),
         json.dumps([B, "It's \U0001f375 time."]),
         f"['{B}' \"It's \U0001f375 time.\"]",  # As NumPy prints it.
+        str((B, "It's \U0001f375 time.")),
+        f"{{'{B}', \"It's \U0001f375 time.\"}}",
         f"{B} | It's \U0001f375 time.",
         f"{B}; It's \U0001f375 time.",
     ],
@@ -189,8 +195,16 @@ def test_a_joined_group_past_the_limit_is_dealt_into_several(read):
         (tabs(["s1", "s2", "Urteil"], [A, B, "ja"], [X, Y, "nein"], [C, D, "ja"]), "", "not clear"),
         (tabs(["big", "large"], ["small", "tiny"]), "", "--columns=1,2"),
         (tabs(["Total", 2], *PAIRS, *PAIRS), "", "--columns=1,2"),
+        (tabs(["s1", "s2", "keep"], [A, B, "x"], [X, Y, ""], [C, D, "x"]), "", "not clear"),
+        (tabs([A, B, "Made by our own team."], [C, D, "Made by our own team."]), "", "not clear"),
+        (tabs(["prompt", "completion"], *PAIRS), "", "not clear"),
+        (tabs(["text", "rewrite"], [A, f"{B}|{X}"], [C, f"{D}|{Y}"]), "", "not clear"),
+        (tabs(["text", "rewrites"], [A, f"[{B}, {X}]"]), "--columns=1,2", "is no list"),
+        (tabs(["text", "rewrite"], [A, [{"text": B}]]), "--columns=1,2", "is no list"),
+        (tabs(["text", "rewrite"], [A, {"en": B}]), "--columns=1,2", "is no list"),
+        (PAWS, "--columns=2,sentence1", "expected two or more"),
     ],
-    ids=range(14),
+    ids=range(22),
 )
 def test_mistakes_are_explained(read, text, flags, message):
     with pytest.raises(InputError, match=message):

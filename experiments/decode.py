@@ -84,7 +84,10 @@ def main() -> None:
         forests = list(forests)
         silent = FLAGS.metric == "wer"  # An utterance may have no words.
         ids = [forest.name for forest, _ in forests]
-        references = sr.read_references(FLAGS.references, names=ids, allow_empty=silent)
+        known = [forest.targets.vocabulary.ids for forest, _ in forests]
+        references = sr.read_references(
+            FLAGS.references, names=ids, allow_empty=silent, vocabularies=known
+        )
     if FLAGS.tune:
         scales = [_number(text, "scales") for text in FLAGS.scales or ()] or SCALES
         tuned = sr.tune_decoder(
@@ -155,7 +158,8 @@ def _scored_forests() -> Iterable[tuple["sr.Forest", Any]]:
 def _with_own_scores(forests: Iterator["sr.Forest"]) -> Iterator[tuple["sr.Forest", Any]]:
     warned = False
     for forest in forests:
-        if forest.scales is None and len(forest.feature_names) > 1 and not warned:
+        is_unweighted = forest.scales is None and len(forest.feature_names) > 1
+        if is_unweighted and not (warned or forest.is_empty):
             _logger.warning("there is no --weights, so every feature of %r weighs 1", forest)
             warned = True
         yield forest, forest.scores()

@@ -52,7 +52,10 @@ def _load(values: flags.FlagValues) -> tuple[sr.Corpus, dict[str, float]]:
         given.pop(values.loss_feature, None)
     else:
         ids, silent = [forest.name for forest in forests], values.metric == "wer"
-        references = sr.read_references(values.references, names=ids, allow_empty=silent)
+        known = [forest.targets.vocabulary.ids for forest in forests]
+        references = sr.read_references(
+            values.references, names=ids, allow_empty=silent, vocabularies=known
+        )
     # An empty forest has no scales of its own.
     model = next((forest for forest in forests if not forest.is_empty), forests[0])
     if not values.weights:

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 
 from semiring.files import InputError, PathLike, name_of, write_atomically
@@ -27,6 +27,7 @@ def read_references(
     *,
     names: Sequence[str] | None = None,
     allow_empty: bool = False,
+    vocabularies: Sequence[Container[str]] = (),
 ) -> list[list[list[str]]]:
     """Reads each sentence's references, each a list of the words between spaces.
 
@@ -38,11 +39,12 @@ def read_references(
         lines start with these names, as in Kaldi's `text`, or end with them in brackets, as in
         sclite's `trn`, they are matched by name, in any order.
       allow_empty: read a blank line as one reference of no words, rather than as a mistake.
+      vocabularies: the forests' words. Sentence markers such as `<s>` that none has are left out.
     """
     paths = [path] if isinstance(path, str | os.PathLike) else list(path)
     if not paths:
         raise InputError("there must be at least one file of references")
-    files = [_read(each, names or ()) for each in paths]
+    files = [_read(each, names or (), vocabularies) for each in paths]
     # Blank lines at the end are an editor's, unless they are needed to make up the count.
     filled = [max((i for i, (_, group) in enumerate(f, 1) if group), default=0) for f in files]
     size = max(filled)
@@ -69,7 +71,9 @@ def read_references(
     return [group or [[]] for group in merged]
 
 
-def _read(source: PathLike, names: Sequence[str]) -> _Numbered:
+def _read(
+    source: PathLike, names: Sequence[str], vocabularies: Sequence[Container[str]]
+) -> _Numbered:
     path = name_of(source)
     with in_file(path):
         lines = [line for _, line in short_lines(source)]
@@ -89,6 +93,12 @@ def _read(source: PathLike, names: Sequence[str]) -> _Numbered:
                 (group[0][0], n, [group[0][1:], *group[1:]]) for n, group in numbered if group
             ]
             numbered = _by_name(entries, names, path)
+    if vocabularies:
+        absent = {word for word in MARKERS if not any(word in known for known in vocabularies)}
+        return [
+            (number, [[word for word in words if word not in absent] for words in group])
+            for number, group in numbered
+        ]
     for number, group in numbered:
         if group and group[0][0] in MARKERS:
             _logger.warning(

@@ -109,6 +109,15 @@ def test_repeated_references_add_up(tmp_path, caplog):
     assert "WER: 0.00" in caplog.text
 
 
+@pytest.mark.parametrize("words", ["open it", "<s> open it </s>"])
+def test_markers_in_references_count_only_if_the_forests_have_them(words, tmp_path, caplog):
+    (tmp_path / "a.nbest").write_text(f"1 ||| {words} ||| lm=-1 ||| -1\n")
+    (tmp_path / "a.ref").write_text("\n<s> open it </s>\n")
+    decode.main(["--forests=a.nbest", "--references=a.ref", "--metric=wer"])
+    assert caplog.messages[-1] == "WER: 0.00"
+    assert "no --weights" not in caplog.text  # The missing sentence has no scales of its own.
+
+
 def test_the_divergence_is_in_bits_per_word(tmp_path, capsys):
     (tmp_path / "one.plf").write_text(lattice(("red", 0.5), ("green", 0.5)))
     decode.main(["--forests=one.plf", "--divergence"])

@@ -123,6 +123,8 @@ def likely_flags(columns: Sequence[Column]) -> str:
     full = [c for c in columns if c.weight >= _SENTENCE_WEIGHT or c.holds_sentences(columns)]
     known, alike = [c for c in full if c.is_known], [c for c in full if "neg" not in c.name]
     chosen = (known if known[1:] else alike) or [c for c in columns if c.weight] or columns
+    if len(varied := [c for c in chosen if c is chosen[0] or not c.repeats]) > 1:
+        chosen = varied
     others = [c for c in columns if c not in chosen and not (c.is_id and chosen[1:])]
     marks = [(c, v) for c in others for v in c.values if set(c.numbers) <= {0, 1}]
     extras = [("where", f"{c.flag}={value}") for c, value in marks if _POSITIVE.fullmatch(value)]

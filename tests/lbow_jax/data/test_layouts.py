@@ -104,6 +104,7 @@ NEED_FLAGS = {
         tabs(["text_a", "text_b", "target"], [A, B, 1], [X, Y, 0], [C, D, 1]),
         "--columns=text_a,text_b --where=target=1",
     ),
+    "credits.tsv": (tabs(*([*pair, "Made by our own team."] for pair in PAIRS)), "--columns=1,2"),
     "label-ids.tsv": (
         tabs(["s1", "s2", "label_id"], [A, B, 1], [X, Y, 0], [C, D, 1]),
         "--columns=s1,s2 --where=label_id=1",
@@ -196,7 +197,6 @@ def test_a_joined_group_past_the_limit_is_dealt_into_several(read):
         (tabs(["big", "large"], ["small", "tiny"]), "", "--columns=1,2"),
         (tabs(["Total", 2], *PAIRS, *PAIRS), "", "--columns=1,2"),
         (tabs(["s1", "s2", "keep"], [A, B, "x"], [X, Y, ""], [C, D, "x"]), "", "not clear"),
-        (tabs([A, B, "Made by our own team."], [C, D, "Made by our own team."]), "", "not clear"),
         (tabs(["prompt", "completion"], *PAIRS), "", "not clear"),
         (tabs(["text", "rewrite"], [A, f"{B}|{X}"], [C, f"{D}|{Y}"]), "", "not clear"),
         (tabs(["text", "rewrites"], [A, f"[{B}, {X}]"]), "--columns=1,2", "is no list"),
@@ -204,7 +204,7 @@ def test_a_joined_group_past_the_limit_is_dealt_into_several(read):
         (tabs(["text", "rewrite"], [A, {"en": B}]), "--columns=1,2", "is no list"),
         (PAWS, "--columns=2,sentence1", "expected two or more"),
     ],
-    ids=range(22),
+    ids=range(21),
 )
 def test_mistakes_are_explained(read, text, flags, message):
     with pytest.raises(InputError, match=message):

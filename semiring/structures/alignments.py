@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from semiring.core.checks import check_size
 from semiring.structures.arrays import (
     lookup,
     marked,
@@ -46,8 +45,7 @@ class MonotoneAlignment(DenseStructure):
     _shortest = 0
 
     def __post_init__(self) -> None:
-        for name, size in vars(self).items():
-            check_size(size, name, 0)
+        self._store_sizes(*vars(self), least=0)
 
     @property
     def shapes(self) -> Shapes:  # type: ignore[override]
@@ -150,8 +148,8 @@ class Transducer(DenseStructure):
     _shortest = 0
 
     def __post_init__(self) -> None:
-        check_size(self.frames, "frames")
-        check_size(self.max_labels, "max_labels", 0)
+        self._store_sizes("frames")
+        self._store_sizes("max_labels", least=0)
 
     @property
     def shapes(self) -> Shapes:  # type: ignore[override]

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from semiring.core.checks import check_size
 from semiring.core.sweeps import select
 from semiring.files import InputError
 from semiring.structures.arrays import lookup, marked, only, pick, positions, shifted, within
@@ -39,8 +38,7 @@ class CTC(DenseStructure):
     _shortest = 0
 
     def __post_init__(self) -> None:
-        for name, size in vars(self).items():
-            check_size(size, name)
+        self._store_sizes(*vars(self))
 
     @property
     def shapes(self) -> Shapes:  # type: ignore[override]

@@ -116,6 +116,11 @@ class DenseStructure(Structure, abc.ABC):
         """Smaller scores for the same distribution, so that less cancels in an entropy."""
         return tensors
 
+    def _store_sizes(self, *names: str, least: int = 1) -> None:
+        """Makes fields Python integers, as an array such as `lengths.max()` cannot key a cache."""
+        for name in names:
+            object.__setattr__(self, name, check_size(getattr(self, name), name, least))
+
     def _is_valid(self, given: Given) -> jax.Array:
         lengths = jnp.stack(given[: len(self._limits)])
         return ((lengths >= 0) & (lengths <= jnp.array(list(self._limits.values())))).all()
@@ -335,5 +340,7 @@ class DenseDistribution(Distribution):
 
 def _alike(left: jax.Array, right: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Both in one shape, where one may be shared over the other's first axis."""
-    shape = max(left.shape, right.shape, key=len)
+    shorter, shape = sorted((left.shape, right.shape), key=len)
+    if shape[len(shape) - len(shorter) :] != shorter:
+        raise InputError(f"expected a tensor like the scores, {left.shape}, not {right.shape}")
     return jnp.broadcast_to(left, shape), jnp.broadcast_to(right, shape)

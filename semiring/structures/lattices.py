@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from semiring.core.checks import check_size
 from semiring.files import InputError
 from semiring.structures.arrays import marked, peak, pick, within
 from semiring.structures.dense import DenseStructure, Given
@@ -92,7 +91,7 @@ class NBestList(DenseStructure):
     size: int
 
     def __post_init__(self) -> None:
-        check_size(self.size, "size")
+        self._store_sizes("size")
 
     @property
     def shapes(self) -> Shapes:  # type: ignore[override]

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from semiring.core.checks import check_size
 from semiring.structures import inside, rings
 from semiring.structures.arrays import (
     lookup,
@@ -43,8 +42,7 @@ class PCFG(SentenceStructure):
     preterminals: int
 
     def __post_init__(self) -> None:
-        for name, size in vars(self).items():
-            check_size(size, name)
+        self._store_sizes(*vars(self))
 
     @property
     def shapes(self) -> Shapes:  # type: ignore[override]

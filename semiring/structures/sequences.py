@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from semiring.core.checks import check_size
 from semiring.structures import segments as recursion
 from semiring.structures.arrays import (
     lookup,
@@ -40,8 +39,7 @@ class LinearChain(SentenceStructure):
     num_states: int
 
     def __post_init__(self) -> None:
-        check_size(self.length, "length")
-        check_size(self.num_states, "num_states")
+        self._store_sizes(*vars(self))
 
     @property
     def shapes(self) -> Shapes:  # type: ignore[override]
@@ -87,7 +85,8 @@ class LinearChain(SentenceStructure):
         last = checked_length(length, self.length) - 1
         for name, scores, position in ("start", start, 0), ("end", end, last):
             if scores is not None:
-                (row,) = checked_tensors({name: (self.num_states,)}, [scores])
+                shapes = {"emissions": emissions.shape, name: (self.num_states,)}
+                emissions, row = checked_tensors(shapes, [emissions, scores])
                 emissions += jnp.where(positions(emissions) == position, row[None], 0)
         return emissions, transitions.astype(emissions.dtype)
 
@@ -157,8 +156,7 @@ class SemiMarkov(SentenceStructure):
     max_width: int
 
     def __post_init__(self) -> None:
-        for name, size in vars(self).items():
-            check_size(size, name)
+        self._store_sizes(*vars(self))
 
     @property
     def shapes(self) -> Shapes:  # type: ignore[override]

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from semiring.core.checks import check_size
 from semiring.files import InputError
 from semiring.structures.arrays import marked, only, peak, pick, positions, pushed, within
 from semiring.structures.charts import (
@@ -42,9 +41,9 @@ class SpanChart(SentenceStructure):
     num_labels: int | None = None
 
     def __post_init__(self) -> None:
-        check_size(self.length, "length")
+        self._store_sizes("length")
         if self.num_labels is not None:
-            check_size(self.num_labels, "num_labels")
+            self._store_sizes("num_labels")
 
     @property
     def shapes(self) -> Shapes:  # type: ignore[override]
@@ -137,7 +136,7 @@ class DependencyTrees(SentenceStructure):
     projective: bool = dataclasses.field(default=True, kw_only=True)
 
     def __post_init__(self) -> None:
-        check_size(self.length, "length")
+        self._store_sizes("length")
 
     @property
     def shapes(self) -> Shapes:  # type: ignore[override]

@@ -254,6 +254,33 @@ def test_float64_scores_give_float64_results():
     assert types == [np.float64, np.int32, np.float64, np.int32]
 
 
+def test_a_scalar_start_score_keeps_float32():
+    with jax.enable_x64():
+        tags = CHAIN.distribution(normal(3, 2), start=0.0, end=1)
+        assert jax.eval_shape(tags.log_partition).dtype == np.float32
+
+
+@pytest.mark.parametrize("integer", [jnp.int32, np.uint8])
+@pytest.mark.parametrize(
+    ("kind", "count"),
+    [
+        (sr.NBestList, 1),
+        (sr.DependencyTrees, 1),
+        (sr.LinearChain, 2),
+        (sr.SpanChart, 2),
+        (sr.CTC, 2),
+        (sr.Transducer, 2),
+        (sr.MonotoneAlignment, 2),
+        (sr.SemiMarkov, 3),
+        (sr.PCFG, 3),
+    ],
+)
+def test_sizes_may_come_from_arrays(kind, count, integer):
+    structure, plain = kind(*[integer(255)] * count), kind(*[255] * count)
+    assert {structure} == {plain}
+    assert repr(structure.shapes) == repr(plain.shapes)
+
+
 def test_a_batch_of_distributions_is_a_pytree():
     lists = jax.vmap(lambda x, n: sr.NBestList(3).distribution(x, length=n))
     batch = lists(np.zeros((4, 3), jnp.bfloat16), np.array([1, 3, 4, -1]))
@@ -311,6 +338,10 @@ def test_a_grammar_chart_and_a_stack_of_graphs_are_distributions():
 CHAIN = sr.LinearChain(3, 2)
 
 
+def ctc(vocabulary):
+    return sr.CTC(3, 2).distribution(np.zeros((3, vocabulary)), [1, 2])
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -332,6 +363,8 @@ CHAIN = sr.LinearChain(3, 2)
         (lambda: sr.CTC(3, 2).distribution(np.zeros((3, 4)), [1, 0]), "no label may be the blank"),
         (lambda: sr.CTC(3, 2).distribution(np.zeros((3, 4)), [1, 4]), "from 0 to 3"),
         (lambda: sr.CTC(3, 2).distribution(np.zeros((4, 3)), [1, 2]), "log_probs must have shape"),
+        (lambda: ctc(4).risk(np.zeros((3, 1))), r"like the scores, \(3, 4\), not \(3, 1\)"),
+        (lambda: ctc(4).kl_divergence(ctc(5)), r"like the scores, \(3, 4\), not \(3, 5\)"),
         (lambda: sr.GrammarChart([("S", "a a")], "a a").distribution([0], length=1), "cannot be 1"),
         (lambda: sr.distribution(sr.union([CHAIN.graph] * 2), np.zeros(24)), "one root"),
     ],

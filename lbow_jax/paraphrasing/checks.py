@@ -26,6 +26,7 @@ class Cause(enum.StrEnum):
     NUMBER = "with an invented number"
     NAME = "with an invented name"
     SENTENCE = "with an added sentence"
+    CUT = "with part of the sentence left out"
     RUNS_ON = "with an output that runs on"
     STUTTER = "with a repeated phrase"
     UNBALANCED = "with unpaired quotation marks or brackets"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -26,7 +27,9 @@ from semiring import limits
 from semiring.files import InputError
 
 _MOST_DRAWS = 32
-_SLACK = 10  # An output may have twice its source's tokens, and this many more.
+_BOLDER = 0.3  # Added to the novelty penalty.
+_DROPPED = 5  # An output may be shorter by this many words, or by a third.
+_ADDED = 8  # It may be longer by this many tokens, or by half.
 # Required words split the beam into one part for each number of words still to place.
 _NARROWEST_CONSTRAINED = 10
 
@@ -109,6 +112,10 @@ def rewrite(
     # A reward would only pull the protected words forward.
     unrewarded = dataclasses.replace(beam, rare_word_reward=0.0)
     run(steered, unrewarded, max(spare, _NARROWEST_CONSTRAINED), n)
+    # That beam may be full of the source with words left out, so the last one is pushed further.
+    bolder = dataclasses.replace(unrewarded, novelty=search.novelty + _BOLDER)
+    empty = [(job, request) for job, request in steered if not job.found]
+    run(empty, bolder, max(spare, _NARROWEST_CONSTRAINED), n)
 
 
 def _steered(model: Model, job: Job) -> Request | None:
@@ -176,7 +183,7 @@ def _collect(
 def _runs_on(job: Job, output: Tokens, generated: Generated) -> bool:
     """Whether it was cut off, or has lost its way."""
     wanted = len(job.masked.source) + sum(map(len, job.asked))
-    return len(output) > 2 * wanted + _SLACK or output in generated.unfinished
+    return len(output) - wanted > max(_ADDED, wanted / 2) or output in generated.unfinished
 
 
 def _written(model: Model, job: Job, tokens: list[str]) -> tuple[str, str, Cause | None]:
@@ -192,7 +199,9 @@ def _written(model: Model, job: Job, tokens: list[str]) -> tuple[str, str, Cause
     return (
         text,
         judged,
-        first_fault(masked.text, judged, masked.spans) or _addition(model, masked, own),
+        first_fault(masked.text, judged, masked.spans)
+        or _addition(model, masked, own)
+        or _loss(model, job, text),
     )
 
 
@@ -208,14 +217,29 @@ def _without_asked(tokens: list[str], job: Job) -> list[str]:
 
 
 def _addition(model: Model, masked: Masked, tokens: Sequence[str]) -> Cause | None:
-    """Whether the output has a name or a sentence that the source lacks."""
+    """Whether the output has a name or a sentence that the source lacks, or repeats a word."""
     known: Collection[str] = {token.lower() for token in masked.source}
     free = ["" if isinstance(token, Verbatim) else token for token in tokens]
     # A model that keeps case opens with a capital, which says nothing.
     inner = free[1:] if model.pieces else free
     if any(_is_name(model, token) and token.lower() not in known for token in inner):
         return Cause.NAME
+    counts, allowed = (Counter(_wording(own).split()) for own in (free, masked.source))
+    if any(n > max(1, allowed[w]) and w not in model.function_words for w, n in counts.items()):
+        return Cause.STUTTER
     return Cause.SENTENCE if _breaks(tokens) > _breaks(masked.source) else None
+
+
+def _loss(model: Model, job: Job, text: str) -> Cause | None:
+    """Whether the output is much shorter than its source, or only leaves content words out."""
+    source, output = (
+        _wording(model.tokenizer.split(own)).split() for own in (job.masked.text, text)
+    )
+    remaining, unwanted = iter(source), {*job.requests[0].removed, *job.constraints.words}
+    only_drops = all(word in remaining for word in output)
+    dropped = set(source) - set(output) - model.function_words - unwanted
+    is_short = len(source) - len(output) > max(_DROPPED, len(source) / 3)
+    return Cause.CUT if is_short or (only_drops and dropped) else None
 
 
 def _breaks(tokens: Sequence[str]) -> int:

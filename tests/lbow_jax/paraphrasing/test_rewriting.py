@@ -38,6 +38,9 @@ def answer(monkeypatch):
         ("a dog is on a bed of rome .", {}, Cause.NAME),
         ("a dog is on a bed of rome .", {"bag": "+rome"}, ["A dog is on a bed of Rome."]),
         ("a dog sits . it is big .", {}, Cause.SENTENCE),
+        ("a dog sits .", {}, Cause.CUT),
+        ("a dog is on the bed of a bed .", {}, Cause.STUTTER),
+        ("a dog sits .", {"forbid": "bed"}, ["A dog sits."]),
     ],
 )
 def test_an_output_is_refused_for_its_cause(answer, output, controls, expected):
@@ -48,6 +51,12 @@ def test_an_output_is_refused_for_its_cause(answer, output, controls, expected):
 def test_two_sentences_do_not_come_to_repeat_a_phrase(answer, controls):
     found = answer("A dog sits on a bed. A dog lies on a mat.", "a dog is on the top .", **controls)
     assert found == ["A dog is on the top. A dog lies on a mat."]
+
+
+def test_the_end_of_a_long_sentence_does_not_vanish(answer):
+    assert (
+        answer("A big dog sits on top of the bed, on a red mat.", "a dog is on it .") is Cause.CUT
+    )
 
 
 def test_a_lattice_gets_no_output_that_was_cut_off(monkeypatch):

@@ -1,6 +1,7 @@
 """Reads the public names and flags off the code. `make reference` rewrites what is made of them."""
 
 import dataclasses
+import enum
 import functools
 import importlib
 import inspect
@@ -36,7 +37,7 @@ def members(cls):
 
 def parameters(thing):
     """As in a signature, but an optional one ends in `=`. None for what cannot be called."""
-    if not callable(thing) or (inspect.isclass(thing) and issubclass(thing, Exception)):
+    if not callable(thing) or (inspect.isclass(thing) and issubclass(thing, Exception | enum.Enum)):
         return None
     listed = []
     for each in inspect.signature(thing).parameters.values():

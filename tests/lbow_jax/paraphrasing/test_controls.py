@@ -118,7 +118,7 @@ def test_many_single_words_may_be_forbidden_but_not_as_many_phrases(model):
 def test_the_upper_bound_follows_its_bag_and_not_the_sentence():
     bound = Paraphraser(untrained("cheating_bow"))
     bags = [Controls(bag=word) for word in ("woman", "woman", "bike")]
-    first, second, other = bound.stream(["man", "road bike", "man"], allow_copy=True, controls=bags)
+    first, second, other = bound.stream(["man", "road", "man"], allow_copy=True, controls=bags)
     assert (first.paraphrases, first.scores) == (second.paraphrases, second.scores)
     assert first.scores != other.scores
 

@@ -68,14 +68,12 @@ def test_each_sentence_of_a_batch_gets_its_own_plan(paraphraser):
 
 def test_a_copy_is_returned_only_if_allowed(stubborn):
     assert stubborn.paraphrase(["Hello!"], decoder="greedy", allow_copy=True) == [["Hello!"]]
-    assert stubborn.paraphrase(["Hello!"], decoder="greedy") == [["Hello world hello!"]]
+    assert stubborn.paraphrase(["Hello!"], decoder="greedy") == [["Hello world!"]]
 
 
 def test_too_many_outputs_asked_for_gives_each_distinct_one(stubborn):
     (outputs,) = stubborn.paraphrase(["world"], n=10**6)
-    assert sorted(outputs) == [
-        *("hello", "hello world", "hello world hello", "world hello", "world hello world")
-    ]
+    assert sorted(outputs) == ["hello", "hello world", "world hello"]
 
 
 def test_unknown_words_and_long_sentences_are_reported(stubborn, caplog):

@@ -93,9 +93,7 @@ def test_development_picks_the_weights_and_test_is_scored_once(configure, tmp_pa
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
 def test_a_full_disk_stops_the_run_where_it_can_resume(configure, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(
-            "tensorboardX.event_file_writer.RecordWriter", lambda _: RecordWriter("/dev/full")
-        )
+        patch.setattr(scalars, "RecordWriter", lambda _: RecordWriter("/dev/full"))
         patch.setattr(scalars, "_FLUSH_SECONDS", -1)
         with pytest.raises(OSError, match="No space left"):
             loop.train(configure(), tmp_path / "run")

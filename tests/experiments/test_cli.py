@@ -126,13 +126,13 @@ def test_a_flag_of_one_value_is_refused_when_it_is_given_twice(twice):
 def test_an_output_may_not_be_a_file_in_use_under_any_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     os.makedirs("model/parts")
-    for name in ("input", "model/parts/weights", "shared", "old"):
+    for name in ("input", "model/parts/weights", "common", "old"):
         (tmp_path / name).touch()
-    os.symlink("../shared", "model/table")
+    os.symlink("../common", "model/table")
     os.symlink("model", "alias")
     os.link("input", "hard")
     in_use = ["input", None, "model", "other_output"]
-    for name in ("./input", "hard", "alias/parts/weights", "shared", "model/../other_output"):
+    for name in ("./input", "hard", "alias/parts/weights", "common", "model/../other_output"):
         with pytest.raises(flags.Error, match="--out would overwrite"):
             cli.check_output("out", name, in_use)
     for name, cause in (("model", "name a file"), ("no/file", "exists"), ("a.xlsx", "workbook")):
